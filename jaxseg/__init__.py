@@ -1,0 +1,24 @@
+"""Semantic segmentation for JAX.
+
+Each name is imported on first use, so that `jaxseg --help` answers before JAX loads.
+"""
+
+import importlib
+from typing import Any
+
+_HOMES = {
+    "Config": "jaxseg.config",
+    "UserError": "jaxseg.errors",
+}
+
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jaxseg' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,60 @@
+"""The one example type that leaves every data format, and what its numbers mean."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+from jaxtyping import Bool, Int16, Num
+
+IGNORE = -1
+"""The label of a pixel that is neither trained on nor scored."""
+ANOMALY = -2
+"""The label of a pixel that is not trained on, and is scored as an unknown object."""
+
+
+@dataclass(frozen=True)
+class Example:
+    name: str
+    """The image's path below its image folder, without the suffix. Unique within a split."""
+    image: Num[np.ndarray, "height width bands"]
+    """Pixel values as stored, in the schema's band order. Always finite."""
+    mask: Int16[np.ndarray, "height width"] | None = None
+    """Class ids, `IGNORE` or `ANOMALY`. None for an unlabelled image."""
+    valid: Bool[np.ndarray, "height width"] | None = None
+    """False where the image has no data. None when it has data everywhere."""
+
+
+class Split(Protocol):
+    """Examples with random access, which makes it a Grain source. Safe to read from threads."""
+
+    @property
+    def names(self) -> Sequence[str]: ...
+
+    @property
+    def sizes(self) -> Sequence[tuple[int, int]]:
+        """Each image's height and width, known without decoding it."""
+        ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Example: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schema:
+    """What a run remembers of its data. `config.json` holds these fields as they are."""
+
+    classes: tuple[str, ...]
+    """The names of the classes that the model predicts, in id order."""
+    bands: tuple[str, ...] = ("red", "green", "blue")
+    dtype: str = "uint8"
+    mean: tuple[float, ...]
+    """Per band, in stored pixel values. The model sees `(image - mean) / std`."""
+    std: tuple[float, ...]
+    resize: int | None = None
+    """The working resolution: the length that an image's longer side is scaled to."""
+    colours: tuple[tuple[int, int, int], ...] = ()
+    """One for each class, where the data has its own."""
+    labels: dict[str, Any] = field(default_factory=dict)
+    """How values in mask files map to classes."""

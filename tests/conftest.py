@@ -1,0 +1,16 @@
+import os
+from pathlib import Path
+
+import pytest
+
+os.environ["JAX_PLATFORMS"] = "cpu"
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real samples, which is not part of the repository."""
+    default = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("JAXSEG_TEST_DATA", default))
+    if not folder.is_dir():
+        pytest.skip("set JAXSEG_TEST_DATA to a folder of real samples")
+    return folder
