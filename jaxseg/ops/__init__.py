@@ -1,1 +1,19 @@
-"""Convolution, resizing and pooling: the only code that knows which back end it is on."""
+"""Convolution, resizing and pooling: the only code that knows which back end it is on.
+
+Images are NHWC and kernels HWIO. Each function computes what PyTorch does, in the image's dtype.
+"""
+
+from jaxseg.ops.convolution import conv, conv_transpose, upsample_conv
+from jaxseg.ops.normalization import batch_norm
+from jaxseg.ops.pooling import avg_pool, max_pool
+from jaxseg.ops.resizing import resize
+
+__all__ = [
+    "avg_pool",
+    "batch_norm",
+    "conv",
+    "conv_transpose",
+    "max_pool",
+    "resize",
+    "upsample_conv",
+]
