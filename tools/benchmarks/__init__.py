@@ -1,0 +1,1 @@
+"""One module for each feature; its `rows()` times jaxseg beside the fastest peer."""

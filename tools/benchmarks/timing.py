@@ -1,0 +1,30 @@
+"""What every benchmark shares: a row of the table, and a stopwatch."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Row:
+    """One comparison. Lower is better, and all three figures are in `unit`."""
+
+    work: str
+    ours: float
+    peer: float | None = None
+    peer_name: str = ""
+    floor: float | None = None
+    unit: str = "s"
+
+
+def median_seconds(work: Callable[[], object], rounds: int = 5) -> float:
+    """Times `work`, which must wait for its result, after one call to warm it up."""
+    work()
+    return statistics.median(seconds(work) for _ in range(rounds))
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
