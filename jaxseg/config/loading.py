@@ -1,0 +1,35 @@
+"""Finding and running config files."""
+
+import runpy
+from pathlib import Path
+from typing import Any
+
+from jaxseg.errors import UserError, unknown
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel holds the shipped configs inside the package; a checkout holds them beside it.
+_SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
+def load_config(name: str | Path) -> Any:
+    """The result of `get_config()` in a Python file, or in the shipped config of this name."""
+    path = _find(Path(name))
+    try:
+        return runpy.run_path(str(path))["get_config"]()
+    except UserError:
+        raise
+    except Exception as error:
+        if isinstance(error, KeyError) and error.args == ("get_config",):
+            raise UserError(f"{path} must define get_config().") from None
+        raise UserError(f"{path} failed with {type(error).__name__}: {error}") from error
+
+
+def _find(path: Path) -> Path:
+    if path.is_file():
+        return path
+    shipped = {file.stem: file for file in sorted(_SHIPPED.glob("*.py"))}
+    if path.parent not in (Path(), Path("configs")):
+        raise UserError(f"There is no config file {path}.")
+    if path.stem not in shipped:
+        raise unknown("config", path.stem, shipped)
+    return shipped[path.stem]

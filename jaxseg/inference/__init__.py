@@ -1,0 +1,1 @@
+"""One predictor for validation, evaluation, prediction and pseudo-labels."""

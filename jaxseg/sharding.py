@@ -1,0 +1,98 @@
+"""Devices and hosts: joining them, laying work over them, and passing bytes between them."""
+
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
+
+from jaxseg.errors import UserError
+
+AXES = ("batch", "height")
+AXIS_TYPES = (AxisType.Auto, AxisType.Auto)
+HOST_TIMEOUT_SECONDS = 30
+"""How long a host may be silent before the others give up."""
+
+
+def start_runtime() -> None:
+    """Joins the other hosts, if a launcher named any, and turns on the compilation cache."""
+    _join_hosts()
+    enable_compilation_cache()
+
+
+def enable_compilation_cache() -> None:
+    """Keeps compiled programs between commands, unless JAX already has a folder for that."""
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(home / "jaxseg" / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def _join_hosts() -> None:
+    # Never called bare: JAX would then look for a cloud's metadata server.
+    if jax.distributed.is_initialized():
+        return
+    if address := os.environ.get("JAXSEG_COORDINATOR"):
+        jax.distributed.initialize(
+            address,
+            int(os.environ["JAXSEG_PROCESSES"]),
+            int(os.environ["JAXSEG_PROCESS_ID"]),
+            cluster_detection_method="deactivate",
+            heartbeat_timeout_seconds=HOST_TIMEOUT_SECONDS,
+        )
+
+
+def on_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
+def is_leader() -> bool:
+    """Whether this is the one process that writes logs, checkpoints and reports."""
+    return jax.process_index() == 0
+
+
+def host_share() -> tuple[int, int]:
+    """This host's index and the number of hosts."""
+    return jax.process_index(), jax.process_count()
+
+
+def make_mesh(height_shards: int = 1, *, local: bool = False) -> Mesh:
+    """A mesh of all devices, or of this host's, with a batch axis and a height axis."""
+    devices = jax.local_devices() if local else jax.devices()
+    if len(devices) % height_shards:
+        raise UserError(
+            f"train.height_shards={height_shards} must divide the {len(devices)} devices."
+        )
+    # Neighbours on one host share an image, so its rows cross the fastest links.
+    devices = sorted(devices, key=lambda device: (device.process_index, device.id))
+    return Mesh(np.reshape(devices, (-1, height_shards)), AXES, axis_types=AXIS_TYPES)
+
+
+def replicated(mesh: Mesh | AbstractMesh) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec())
+
+
+def by_batch(mesh: Mesh | AbstractMesh) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec("batch"))
+
+
+def by_batch_and_height(mesh: Mesh | AbstractMesh) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec(*AXES))
+
+
+def place(array: np.ndarray, sharding: NamedSharding) -> jax.Array:
+    """Puts an array that every host holds whole on the devices, with no traffic between hosts."""
+    return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+
+
+def gather_bytes(content: bytes) -> list[bytes]:
+    """Every host's `content`, in host order. All hosts must call it, so it is also a barrier."""
+    if jax.process_count() == 1:
+        return [content]
+    lengths = multihost_utils.process_allgather(np.int32(len(content)))
+    # A power of two keeps the compiled sizes few.
+    padded = content.ljust(1 << int(lengths.max()).bit_length(), b"\0")
+    rows = multihost_utils.process_allgather(np.frombuffer(padded, np.uint8))
+    return [row[:length].tobytes() for row, length in zip(rows, lengths, strict=True)]
