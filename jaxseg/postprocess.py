@@ -1,0 +1,264 @@
+"""Operations on masks, as a list of steps with a text form such as `close:3,min_area:150@car`.
+
+A step acts on the classes named after `@`, or else on every class but 0, the background. Where
+classes compete for a pixel the one with less area wins, so a road does not swallow a pole. A pixel
+that a class gives up goes to the nearest other class. No-data pixels never change, and count as
+lying outside the picture.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float, Integer
+
+from jaxseg.errors import UserError, unknown
+
+Region = Bool[np.ndarray, "height width"]
+Mask = Integer[np.ndarray, "height width"]
+Points = Integer[np.ndarray, "points 1 2"]
+
+# A kernel costs its area per pixel; past this radius a distance transform is quicker.
+_LARGEST_KERNEL_RADIUS = 12
+
+
+@dataclass(frozen=True)
+class Step:
+    """One operation. To store steps, use their text form or `dataclasses.asdict`."""
+
+    name: str
+    values: tuple[float, ...] = ()
+    classes: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "values", tuple(map(float, self.values)))
+        object.__setattr__(self, "classes", tuple(self.classes))
+        if self.name not in OPERATIONS:
+            raise unknown("post-processing step", self.name, OPERATIONS)
+        _, counts, usage = OPERATIONS[self.name]
+        right = len(self.values) in counts and all(0 <= v < math.inf for v in self.values)
+        if right and self.name == "threshold":
+            right = self.values[0] <= self.values[-1] <= 1
+        if not right:
+            raise UserError(f"Post-processing step '{self}' should read {usage}.")
+
+    def __str__(self) -> str:
+        text = ":".join([self.name, *(repr(value).removesuffix(".0") for value in self.values)])
+        return f"{text}@{'+'.join(map(str, self.classes))}" if self.classes else text
+
+
+def parse(text: str, classes: Sequence[str] = ()) -> tuple[Step, ...]:
+    """Reads steps from their text form. With `classes`, a step may name its classes in words."""
+    if text.strip() in ("", "none"):
+        return ()
+    steps = tuple(_parse_step(part.strip(), classes) for part in text.split(","))
+    if any(step.name == "threshold" for step in steps[1:]):
+        raise UserError(f"In {text!r}, threshold makes the mask, so it must be the first step.")
+    return steps
+
+
+def to_text(steps: Iterable[Step]) -> str:
+    """The inverse of `parse`."""
+    return ",".join(map(str, steps)) or "none"
+
+
+def needs_probabilities(steps: Iterable[Step]) -> bool:
+    return any(step.name == "threshold" for step in steps)
+
+
+def apply(
+    steps: Iterable[Step] | str,
+    mask: Mask,
+    probabilities: Float[np.ndarray, "height width classes"] | None = None,
+    *,
+    nodata: int = 255,
+) -> Mask:
+    """Returns `mask` after `steps`. Only `threshold` reads `probabilities`."""
+    valid = mask != nodata
+    for step in parse(steps) if isinstance(steps, str) else steps:
+        if step.name != "threshold":
+            mask = _reshape_classes(step, mask, valid)
+        elif probabilities is None:
+            raise UserError(f"Post-processing step '{step}' needs probabilities, not just a mask.")
+        else:
+            mask = np.where(valid, _threshold(step, probabilities, valid).astype(mask.dtype), mask)
+    return mask
+
+
+def regions(region: Region, connectivity: int = 8) -> tuple[Mask, Integer[np.ndarray, " regions"]]:
+    """Numbers the connected parts of `region` from 1. Also returns each number's area."""
+    _, numbers, statistics, _ = cv2.connectedComponentsWithStats(
+        region.astype(np.uint8), connectivity=connectivity
+    )
+    return numbers, statistics[:, cv2.CC_STAT_AREA]
+
+
+def connected(region: Region, seeds: Region, connectivity: int = 8) -> Region:
+    """The connected parts of `region` that hold a seed."""
+    numbers, areas = regions(region, connectivity)
+    seeded = np.zeros(len(areas), bool)
+    seeded[numbers[seeds & region]] = True
+    return seeded[numbers]
+
+
+def nearest(mask: Mask, donors: Region) -> Mask:
+    """Gives every pixel the value of the nearest donor, by a 5×5 chamfer distance."""
+    _, numbers = cv2.distanceTransformWithLabels(
+        (~donors).view(np.uint8), cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL
+    )
+    values = np.zeros(numbers.max() + 1, mask.dtype)
+    values[numbers[donors]] = mask[donors]
+    return values[numbers]
+
+
+def _parse_step(text: str, classes: Sequence[str]) -> Step:
+    operation, _, targets = text.partition("@")
+    name, *values = operation.split(":")
+    try:
+        numbers = tuple(map(float, values))
+    except ValueError:
+        raise UserError(f"Post-processing step {text!r} takes numbers, as in close:3.") from None
+    ids = tuple(_class_id(word, classes) for word in targets.split("+") if targets)
+    return Step(name, numbers, ids)
+
+
+def _class_id(word: str, classes: Sequence[str]) -> int:
+    if word in classes:
+        return classes.index(word)
+    if word.isdecimal() and (not classes or int(word) < len(classes)):
+        return int(word)
+    raise unknown("class", word, classes or ["class ids such as 1"])
+
+
+def _threshold(
+    step: Step, probabilities: Float[np.ndarray, "height width classes"], valid: Region
+) -> Mask:
+    """The likeliest class that passes; where none does, the likeliest without a threshold."""
+    scores = probabilities.astype(np.float32)
+    for class_id in step.classes or range(1, scores.shape[-1]):
+        score = scores[..., class_id]
+        passed = connected((score > step.values[0]) & valid, score > step.values[-1])
+        score += np.where(passed, np.float32(2), np.float32(-2))
+    return scores.argmax(-1)
+
+
+def _reshape_classes(step: Step, mask: Mask, valid: Region) -> Mask:
+    areas = np.bincount(mask[valid])
+    present = [int(class_id) for class_id in np.argsort(-areas, kind="stable") if areas[class_id]]
+    chosen = [c for c in present if (c in step.classes if step.classes else c != 0)]
+    operation = OPERATIONS[step.name].function
+    assert operation is not None
+    result, settled = mask.copy(), valid.copy()
+    given_up = {}
+    for class_id in chosen:
+        before = mask == class_id
+        after = operation(before, valid, *step.values) & valid
+        result[after] = class_id
+        settled = (settled & ~(before & (result == class_id))) | after
+        if (lost := before & ~after).any():
+            given_up[class_id] = lost
+    for class_id, lost in given_up.items():
+        donors = settled & (result != class_id)
+        lost &= ~settled
+        if len(areas) > 2 and donors.any():
+            result[lost] = nearest(result, donors)[lost]
+        else:
+            result[lost] = 1 if class_id == 0 and len(areas) == 2 else 0
+    return result
+
+
+def _dilate(region: Region, valid: Region, radius: float) -> Region:
+    region = region & valid
+    if radius > _LARGEST_KERNEL_RADIUS:
+        distance = cv2.distanceTransform(
+            (~region).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE
+        )
+        return (distance <= radius + 1e-4) & region.any()
+    offsets = np.arange(-int(radius), int(radius) + 1) ** 2
+    disc = offsets[:, None] + offsets <= radius**2
+    return cv2.dilate(region.view(np.uint8), disc.view(np.uint8)).astype(bool)
+
+
+def _erode(region: Region, valid: Region, radius: float) -> Region:
+    return ~_dilate(~region, valid, radius)
+
+
+def _close(region: Region, valid: Region, radius: float) -> Region:
+    return _erode(_dilate(region, valid, radius), valid, radius)
+
+
+def _open(region: Region, valid: Region, radius: float) -> Region:
+    return _dilate(_erode(region, valid, radius), valid, radius)
+
+
+def _fill_holes(region: Region, valid: Region, largest: float = math.inf) -> Region:
+    numbers, areas = regions(~region, connectivity=4)
+    is_hole = areas <= largest
+    is_hole[np.concatenate([numbers[0], numbers[-1], numbers[:, 0], numbers[:, -1]])] = False
+    return region | is_hole[numbers]
+
+
+def _min_area(region: Region, valid: Region, smallest: float) -> Region:
+    numbers, areas = regions(region)
+    return region & (areas >= smallest)[numbers]
+
+
+def _redraw(region: Region, shape_of: Callable[[Points], Points]) -> Region:
+    """Replaces each connected part by the convex polygon `shape_of(its outline)`."""
+    outlines, _ = cv2.findContours(
+        region.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE
+    )
+    canvas = region.astype(np.uint8)
+    for outline in outlines:
+        cv2.fillConvexPoly(canvas, shape_of(outline), 1)
+    return canvas.astype(bool)
+
+
+def _hull(region: Region, valid: Region) -> Region:
+    return _redraw(region, cv2.convexHull)
+
+
+def _rectangle(region: Region, valid: Region) -> Region:
+    def corners(outline: Points) -> Points:
+        (left, top), (right, bottom) = outline[:, 0].min(0), outline[:, 0].max(0)
+        return np.array([[[left, top]], [[right, top]], [[right, bottom]], [[left, bottom]]])
+
+    return _redraw(region, corners)
+
+
+def _rotated_rectangle(region: Region, valid: Region) -> Region:
+    def corners(outline: Points) -> Points:
+        return np.rint(cv2.boxPoints(cv2.minAreaRect(outline))).astype(np.int32)[:, None]
+
+    return _redraw(region, corners)
+
+
+def _polygon(region: Region, valid: Region, tolerance: float) -> Region:
+    outlines, _ = cv2.findContours(region.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+    polygons = [cv2.approxPolyDP(outline, tolerance, closed=True) for outline in outlines]
+    # Drawn in one call, the outlines of holes cancel the inside of their regions.
+    return cv2.fillPoly(np.zeros(region.shape, np.uint8), polygons, 1).astype(bool)
+
+
+class Operation(NamedTuple):
+    function: Callable[..., Region] | None
+    value_counts: tuple[int, ...]
+    usage: str
+
+
+OPERATIONS = {
+    "threshold": Operation(None, (1, 2), "threshold:LOW[:HIGH], with 0 <= LOW <= HIGH <= 1"),
+    "close": Operation(_close, (1,), "close:RADIUS"),
+    "open": Operation(_open, (1,), "open:RADIUS"),
+    "dilate": Operation(_dilate, (1,), "dilate:RADIUS"),
+    "erode": Operation(_erode, (1,), "erode:RADIUS"),
+    "fill_holes": Operation(_fill_holes, (0, 1), "fill_holes[:LARGEST_AREA]"),
+    "min_area": Operation(_min_area, (1,), "min_area:PIXELS"),
+    "hull": Operation(_hull, (0,), "hull"),
+    "polygon": Operation(_polygon, (1,), "polygon:TOLERANCE"),
+    "rectangle": Operation(_rectangle, (0,), "rectangle"),
+    "rotated_rectangle": Operation(_rotated_rectangle, (0,), "rotated_rectangle"),
+}
