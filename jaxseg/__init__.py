@@ -9,6 +9,7 @@ from typing import Any
 _HOMES = {
     "Config": "jaxseg.config",
     "UserError": "jaxseg.errors",
+    "build": "jaxseg.models",
 }
 
 __all__ = sorted(_HOMES)

@@ -1,0 +1,1 @@
+"""Decoders: each turns feature maps into one map. `catalogue.py` names them."""

@@ -1,0 +1,1 @@
+"""Encoders: each turns images into feature maps. `catalogue.py` names them."""
