@@ -3,6 +3,7 @@
 Images are NHWC and kernels HWIO. Each function computes what PyTorch does, in the image's dtype.
 """
 
+from jaxseg.ops.backend import keep_freed_memory
 from jaxseg.ops.convolution import conv, conv_transpose, upsample_conv
 from jaxseg.ops.normalization import batch_norm
 from jaxseg.ops.pooling import avg_pool, max_pool
@@ -13,6 +14,7 @@ __all__ = [
     "batch_norm",
     "conv",
     "conv_transpose",
+    "keep_freed_memory",
     "max_pool",
     "resize",
     "upsample_conv",

@@ -1,12 +1,22 @@
-"""Convolutions."""
+"""Convolutions: their plain forms, and which form a CPU takes in their place."""
+
+from collections.abc import Callable
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from jaxseg.ops.resizing import resize
-from jaxseg.ops.windows import Images, Kernel, Padding, same_padding
+from jaxseg.ops.backend import Form, lower, suits_cpu_forms
+from jaxseg.ops.cpu import depthwise, products, winograd
+from jaxseg.ops.cpu.gathering import Links, group, window_links
+from jaxseg.ops.resizing import nearest_indices, resize
+from jaxseg.ops.windows import Images, Kernel, Padding, Window, make_window
 
 LAYOUT = ("NHWC", "HWIO", "NHWC")
+SMALL = 2**14
+"""With fewer values than this, a fast form takes longer to compile than it will save."""
+SMALL_PRODUCT = 2**26
+"""The same for the multiplications of a dense convolution."""
 
 
 def conv(
@@ -19,10 +29,10 @@ def conv(
     padding: Padding | None = None,
 ) -> Images:
     """PyTorch's `conv2d`. `padding` is ((top, bottom), (left, right)), by default symmetric."""
-    padding = padding or same_padding(*kernel.shape[:2], dilation)
-    return lax.conv_general_dilated(
-        x, kernel.astype(x.dtype), (stride,) * 2, padding, None, (dilation,) * 2, LAYOUT, groups
-    )
+    if x.shape[3] != groups * kernel.shape[2]:
+        raise ValueError(f"{groups} group(s) of kernel {kernel.shape} do not fit images {x.shape}")
+    window = make_window(kernel.shape, stride, dilation, padding)
+    return lower(_conv, _cpu_form(window, x, kernel), window, x, kernel.astype(x.dtype))
 
 
 def conv_transpose(x: Images, kernel: Kernel, *, stride: int = 2) -> Images:
@@ -31,15 +41,95 @@ def conv_transpose(x: Images, kernel: Kernel, *, stride: int = 2) -> Images:
     That is `padding=(k - stride + 1) // 2` with the `output_padding` that remains. `kernel` is
     PyTorch's weight with its axes in the order (2, 3, 0, 1), not flipped.
     """
-    crops = [(k, max(k - stride + 1, 0) // 2) for k in kernel.shape[:2]]
-    padding = [(k - 1 - crop, stride - 1 + crop) for k, crop in crops]
-    flipped = kernel[::-1, ::-1].astype(x.dtype)
-    return lax.conv_general_dilated(x, flipped, (1, 1), padding, (stride,) * 2, None, LAYOUT)
+    top, left = (max(size - stride + 1, 0) // 2 for size in kernel.shape[:2])
+    padding = (top, kernel.shape[0] - 1 - top), (left, kernel.shape[1] - 1 - left)
+    window = make_window(kernel.shape, stride, 1, padding)
+    return lower(_conv_transpose, TRANSPOSED, window, x, kernel.astype(x.dtype))
 
 
 def upsample_conv(x: Images, skip: Images | None, kernel: Kernel) -> Images:
     """Enlarges `x` to the skip's size (or twice its own), appends the skip, and convolves."""
-    if skip is None:
-        return conv(resize(x, (2 * x.shape[1], 2 * x.shape[2]), method="nearest"), kernel)
-    x = resize(x, (skip.shape[1], skip.shape[2]), method="nearest")
-    return conv(jnp.concatenate([x, skip.astype(x.dtype)], -1), kernel)
+    _, height, width, channels = x.shape
+    size = (2 * height, 2 * width) if skip is None else (skip.shape[1], skip.shape[2])
+    kernel = kernel.astype(x.dtype)
+    skips = [] if skip is None else [skip.astype(x.dtype)]
+    large = len(x) * size[0] * size[1] * kernel.size >= SMALL_PRODUCT
+    if not (large and height < size[0] <= 2 * height and suits_cpu_forms(x)):
+        return conv(jnp.concatenate([resize(x, size, method="nearest"), *skips], -1), kernel)
+    upper, *rest = jnp.split(kernel, [channels] * len(skips), 2)
+    y = lower(_enlarged_conv, ENLARGED, size, x, upper)
+    return y + conv(skips[0], rest[0]) if skips else y
+
+
+def _conv(window: Window, x: Images, kernel: Kernel) -> Images:
+    strides, dilations = (window.stride,) * 2, (window.dilation,) * 2
+    groups = x.shape[3] // kernel.shape[2]
+    return lax.conv_general_dilated(
+        x, kernel, strides, window.padding, None, dilations, LAYOUT, groups
+    )
+
+
+def _conv_transpose(window: Window, x: Images, kernel: Kernel) -> Images:
+    padding = [(after, before + window.stride - 1) for before, after in window.padding]
+    return lax.conv_general_dilated(
+        x, kernel[::-1, ::-1], (1, 1), padding, (window.stride,) * 2, None, LAYOUT
+    )
+
+
+def _enlarged_conv(size: tuple[int, int], x: Images, kernel: Kernel) -> Images:
+    return _conv(make_window(kernel.shape), resize(x, size, method="nearest"), kernel)
+
+
+def _cpu_form(window: Window, x: Images, kernel: Kernel) -> Form | None:
+    _, height, width, channels = x.shape
+    _, _, inputs, outputs = kernel.shape
+    if inputs == 1 and channels == outputs > 1:
+        return DEPTHWISE if x.size >= SMALL else None
+    if inputs < channels:
+        return GROUPED
+    if window.size == (1, 1) and window.padding == ((0, 0), (0, 0)):
+        return POINTWISE if x.size >= SMALL else None
+    pixels = len(x) * window.positions(height, 0) * window.positions(width, 1)
+    if pixels * kernel.size < SMALL_PRODUCT:
+        return None
+    if window == make_window((3, 3), 1, window.dilation):
+        step = winograd.TILE * window.dilation
+        padded = (height + -height % step) * (width + -width % step)
+        # Transforming the kernel pays only over enough tiles, and the pixels with enough channels.
+        if pixels >= 512 and min(inputs, outputs) >= 32 and padded <= 2 * height * width:
+            return WINOGRAD
+    taps_per_pixel = np.prod(window.size) / window.stride**2
+    return DENSE if taps_per_pixel * inputs <= 16 * outputs and outputs > 32 else None
+
+
+def _transposed_links(window: Window, x: Images, kernel: Kernel) -> tuple[Links, Links]:
+    return window_links(window, tuple(window.stride * length for length in x.shape))
+
+
+def _enlarged_links(size: tuple[int, int], x: Images, kernel: Kernel) -> tuple[Links, Links]:
+    """Where each small pixel's product with each tap lands, so no copy is multiplied again."""
+
+    def along(axis: int) -> Links:
+        old, new, taps = x.shape[axis + 1], size[axis], kernel.shape[axis]
+        copies = group(nearest_indices(old, new), old)[:, None]
+        pixels = copies + taps // 2 - np.arange(taps)[:, None]
+        return Links(np.where((copies >= 0) & (pixels >= 0) & (pixels < new), pixels, -1), new)
+
+    return along(0), along(1)
+
+
+def _scattering(links: Callable[..., tuple[Links, Links]]) -> Form:
+    return Form(
+        lambda setting, x, kernel: products.scatter(*links(setting, x, kernel), x, kernel),
+        lambda setting, x, kernel, dy: products.scatter_backward(
+            *links(setting, x, kernel), x, kernel, dy
+        ),
+    )
+
+
+POINTWISE = Form(products.pointwise, products.pointwise_backward)
+DENSE = Form(_conv, products.dense_backward)
+GROUPED = Form(products.grouped, products.grouped_backward)
+DEPTHWISE = Form(depthwise.depthwise, depthwise.depthwise_backward)
+WINOGRAD = Form(winograd.conv, winograd.conv_backward)
+TRANSPOSED, ENLARGED = _scattering(_transposed_links), _scattering(_enlarged_links)

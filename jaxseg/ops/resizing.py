@@ -20,7 +20,7 @@ def resize(
         if old == new:
             continue
         if method == "nearest":
-            x = jnp.take(x, _nearest(old, new), axis, mode="clip")
+            x = jnp.take(x, nearest_indices(old, new), axis, mode="clip")
         else:
             matrix = jnp.asarray(_matrix(old, new, method, align_corners), x.dtype)
             formula = "nhwc,Hh->nHwc" if axis == 1 else "nhwc,Ww->nhWc"
@@ -28,7 +28,7 @@ def resize(
     return x
 
 
-def _nearest(old: int, new: int) -> Int[np.ndarray, " new"]:
+def nearest_indices(old: int, new: int) -> Int[np.ndarray, " new"]:
     # In float32, to round as PyTorch does.
     return (np.arange(new, dtype=np.float32) * np.float32(old / new)).astype(np.int32)
 

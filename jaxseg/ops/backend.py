@@ -1,0 +1,78 @@
+"""Choosing a lowering for the back end, and tuning the back end itself."""
+
+import ctypes
+import functools
+import importlib.util
+import os
+import platform
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+from jax import lax
+from jaxtyping import Array
+
+# From glibc's malloc.h.
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
+
+
+class Form(NamedTuple):
+    """One way to compute an operation: `forward(setting, *arrays)`, and
+    `backward(setting, *arrays, cotangent)`, which gives a gradient for each array.
+    """
+
+    forward: Callable[..., Array]
+    backward: Callable[..., tuple[Array, ...]]
+
+
+def suits_cpu_forms(x: Array) -> bool:
+    """The CPU's forms gather across rows and round often: not for split rows or 16-bit floats."""
+    meshes = (jax.typeof(x).sharding.mesh, jax.sharding.get_abstract_mesh())
+    split = any(mesh.shape.get("height", 1) > 1 for mesh in meshes)
+    return jax.default_backend() == "cpu" and not split and x.dtype.itemsize >= 4
+
+
+def lower(plain: Callable[..., Array], form: Form | None, setting: Any, *arrays: Array) -> Array:
+    """`plain(setting, *arrays)`, by way of `form` when the program is compiled for a CPU."""
+    if form is None or not suits_cpu_forms(arrays[0]):
+        return plain(setting, *arrays)
+    return _by_platform(plain, form, setting)(*arrays)
+
+
+@functools.cache
+def _by_platform(plain: Callable[..., Array], form: Form, setting: Any) -> Callable[..., Array]:
+    # The choice is inside the gradient rule, so neither branch is differentiated as a branch.
+    # Both halves are jitted, so that layers of one shape are traced and lowered once.
+    plain = functools.partial(plain, setting)
+
+    def plain_backward(*arrays: Array) -> tuple[Array, ...]:
+        return jax.vjp(plain, *arrays[:-1])[1](arrays[-1])
+
+    @jax.jit
+    def forward(*arrays: Array) -> Array:
+        fast = functools.partial(form.forward, setting)
+        return lax.platform_dependent(*arrays, cpu=fast, default=plain)
+
+    @jax.jit
+    def backward(arrays: tuple[Array, ...], cotangent: Array) -> tuple[Array, ...]:
+        fast = functools.partial(form.backward, setting)
+        return lax.platform_dependent(*arrays, cotangent, cpu=fast, default=plain_backward)
+
+    operation = jax.custom_vjp(forward)
+    operation.defvjp(lambda *arrays: (forward(*arrays), arrays), backward)
+    return operation
+
+
+def keep_freed_memory() -> None:
+    """Has glibc keep freed memory for reuse. Call it before JAX starts its threads.
+
+    XLA's CPU back end allocates its scratch space anew for each call. By default glibc hands so
+    large a block back to the kernel, which must then fault in and zero every page at every step.
+    """
+    plugins = any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
+    on_cpu = os.environ.get("JAX_PLATFORMS") == "cpu" or not plugins  # Asking would start JAX.
+    if on_cpu and platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_ARENA_MAX, 1)  # Only the main arena can hold a block above 64 MB.
+        mallopt(M_MMAP_MAX, 0)
+        mallopt(M_TRIM_THRESHOLD, -1)
