@@ -8,8 +8,18 @@ from typing import Any
 
 _HOMES = {
     "Config": "jaxseg.config",
+    "Predictor": "jaxseg.inference",
+    "Run": "jaxseg.runs",
+    "evaluate": "jaxseg.evaluation",
+    "load": "jaxseg.inference",
+    "load_config": "jaxseg.config",
+    "predict": "jaxseg.inference",
+    "score": "jaxseg.evaluation",
+    "train": "jaxseg.training",
     "UserError": "jaxseg.errors",
     "build": "jaxseg.models",
+    "export": "jaxseg.interop",
+    "import_run": "jaxseg.interop",
 }
 
 __all__ = sorted(_HOMES)

@@ -12,6 +12,9 @@ COMMANDS = {
     "evaluate": "Score one run, or several as an ensemble.",
     "predict": "Write masks, overlays and anomaly maps for a file or a folder.",
     "score": "Score masks or anomaly maps made by any tool.",
+    "export": "Write a run as a PyTorch folder or an ONNX file, checked against the run.",
+    "import": "Turn an smp, torchvision or transformers model into a run.",
+    "models": "List the encoders and decoders, with their sizes and weights.",
 }
 
 

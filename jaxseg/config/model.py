@@ -26,6 +26,12 @@ ENCODERS: dict[str, tuple[Convention, ...]] = {
 
 DECODERS = ("unet", "fpn", "deeplabv3", "deeplabv3plus", "segformer", "lanenet")
 
+_ONLY_WITH = {
+    ("resnet", "torchvision"): ("deeplabv3",),
+    ("mit", "transformers"): ("segformer",),
+    ("xception", "timm"): ("unet", "segformer"),
+}
+
 CUSTOM = "custom"
 """What a run records as its encoder or decoder when that is the user's own module."""
 
@@ -72,12 +78,18 @@ def check_names(config: ModelConfig) -> None:
     conventions = ENCODERS.get(config.encoder, ())
     if conventions and config.convention not in ("auto", *conventions):
         raise unknown(f"model.convention for {config.encoder}", config.convention, conventions)
+    family = config.encoder.split("_")[0].rstrip("0123456789")
+    if config.decoder not in _ONLY_WITH.get((family, config.convention), (config.decoder,)):
+        raise UserError(
+            f"{config.convention}'s {config.encoder} has no {config.decoder}. "
+            "Set model.convention to auto."
+        )
     if config.output_stride not in (None, 8, 16, 32):
         raise UserError(f"model.output_stride is {config.output_stride}; use 8, 16 or 32.")
     if len(config.atrous_rates) != 3 or min(config.atrous_rates) < 1:
         raise UserError("model.atrous_rates needs three positive numbers, such as 12,24,36.")
     widths, count = config.decoder_channels, {"unet": 5, "fpn": 2}.get(config.decoder, 1)
     if widths and (len(widths) != count or min(widths) < 1):
-        raise UserError(f"model.decoder_channels needs {count} positive for {config.decoder}.")
+        raise UserError(f"model.decoder_channels needs {count} width(s) for {config.decoder}.")
     if widths and config.decoder == "fpn" and widths[1] % 32:
         raise UserError("fpn's second model.decoder_channels must be a multiple of its 32 groups.")

@@ -13,8 +13,9 @@ from etils import epath
 from flax import nnx
 
 from jaxseg.errors import UserError
-from jaxseg.models.arrays import Arrays, variables
+from jaxseg.models.arrays import Arrays, check_shapes, load_arrays, shapes, to_arrays
 from jaxseg.models.layers import Conv, ConvTranspose, Linear
+from jaxseg.models.renaming import Names
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 """What a hub repository or a saved folder calls its weights, in order of preference."""
@@ -29,30 +30,41 @@ _PLAIN_DATA = re.compile(
 )
 
 
-def torch_axes(module: nnx.Module) -> dict[str, tuple[int, ...]]:
-    """For each variable, the order of its axes in PyTorch."""
-    axes = {path: tuple(range(len(v.get_value().shape))) for path, v in variables(module).items()}
+def torch_shapes(module: nnx.Module, names: Names) -> dict[str, tuple[int, ...]]:
+    """The shape that each named tensor has in PyTorch."""
+    ours, theirs = shapes(module), {}
+    for path, axes in _torch_axes(module).items():
+        first, *rest = (ours[path][axis] for axis in axes)
+        theirs |= dict.fromkeys(names[path], (first // len(names[path]), *rest))
+    return theirs
+
+
+def to_torch(module: nnx.Module, names: Names) -> Arrays:
+    arrays, tensors = to_arrays(module), {}
+    for path, axes in _torch_axes(module).items():
+        parts = np.split(np.array(arrays[path].transpose(axes), order="C"), len(names[path]))
+        tensors |= dict(zip(names[path], parts, strict=True))
+    return tensors
+
+
+def load_torch(module: nnx.Module, tensors: Arrays, names: Names, source: str) -> None:
+    """Sets every variable. Errors name a tensor as its own file does."""
+    check_shapes(torch_shapes(module, names), {k: v.shape for k, v in tensors.items()}, source)
+    arrays = {
+        path: np.concatenate([tensors[name] for name in names[path]]).transpose(np.argsort(axes))
+        for path, axes in _torch_axes(module).items()
+    }
+    if broken := [names[path][0] for path, array in arrays.items() if not np.isfinite(array).all()]:
+        raise UserError(f"{source} has NaN or infinite values in {broken[0]}.")
+    load_arrays(module, arrays)
+
+
+def _torch_axes(module: nnx.Module) -> dict[str, tuple[int, ...]]:
+    axes = {path: tuple(range(len(shape))) for path, shape in shapes(module).items()}
     for path, layer in nnx.iter_graph(module):
         if type(layer) in _TORCH_AXES:
             axes[".".join([*map(str, path), "weight"])] = _TORCH_AXES[type(layer)]
     return axes
-
-
-def torch_shapes(module: nnx.Module) -> dict[str, tuple[int, ...]]:
-    found = variables(module)
-    return {
-        path: tuple(found[path].get_value().shape[axis] for axis in axes)
-        for path, axes in torch_axes(module).items()
-    }
-
-
-def to_torch_layout(module: nnx.Module, arrays: Arrays) -> Arrays:
-    return {path: arrays[path].transpose(axes) for path, axes in torch_axes(module).items()}
-
-
-def from_torch_layout(module: nnx.Module, tensors: Arrays) -> Arrays:
-    axes = torch_axes(module)
-    return {path: tensors[path].transpose(np.argsort(order)) for path, order in axes.items()}
 
 
 def read_tensors(path: epath.Path) -> Arrays:

@@ -9,17 +9,19 @@ import numpy as np
 from etils import epath
 
 from jaxseg.errors import UserError, unknown
-from jaxseg.models.arrays import check_shapes, load_arrays
+from jaxseg.models.arrays import variables
 from jaxseg.models.catalogue import ENCODERS, NON_COMMERCIAL, Weights
 from jaxseg.models.encoders.base import Encoder
-from jaxseg.models.renaming import from_transformers
-from jaxseg.models.torch_weights import WEIGHT_FILES, from_torch_layout, read_tensors, torch_shapes
+from jaxseg.models.renaming import closest, rename, transformers_names
+from jaxseg.models.torch_weights import WEIGHT_FILES, load_torch, read_tensors
 
 RGB = ("red", "green", "blue")
 _OR_NONE = "or start from random weights with --config.model.weights=none"
 _HUB_NAME = re.compile(r"[\w-][\w.-]*/[\w.-]+")
 _FILE_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
-_NOT_ENCODER = re.compile(r"(fc|head|classifier|decode_head|conv_head|bn2|norm)\.|mask_token")
+_NOT_ENCODER = re.compile(
+    r"^(fc|head|classifier|decode_head|conv_head|bn2|norm)\.|mask_token|attn_mask"
+)
 
 
 def pretrained(encoder: str, weights: str | None = "auto") -> Weights | None:
@@ -51,17 +53,15 @@ def load_pretrained(module: Encoder, encoder: str, source: str, bands: Sequence[
     path = _find(source, *WEIGHT_FILES)
     if path is None:
         raise UserError(f"{source} holds no {' or '.join(WEIGHT_FILES)}. Name others, {_OR_NONE}.")
-    expected, first = torch_shapes(module), f"{module.first_conv}.weight"
     tensors = {re.sub(r"^(state_dict|model)\.", "", k): v for k, v in read_tensors(path).items()}
-    tensors = {
-        name: tensor
-        for name, tensor in from_transformers(encoder, tensors).items()
-        if name in expected or not _NOT_ENCODER.match(name)
-    }
+    paths = variables(module)
+    names = closest([rename(paths), *transformers_names(encoder, paths)], tensors)
+    wanted = {name for parts in names.values() for name in parts}
+    tensors = {k: v for k, v in tensors.items() if k in wanted or not _NOT_ENCODER.search(k)}
+    (first,) = names[f"{module.first_conv}.weight"]
     if first in tensors and tensors[first].shape[1:2] == (3,):
         tensors[first] = adapt_filters(tensors[first].astype(np.float32), bands)
-    check_shapes(expected, {k: v.shape for k, v in tensors.items()}, f"{source}, as {encoder},")
-    load_arrays(module, from_torch_layout(module, tensors))
+    load_torch(module, tensors, names, f"{source}, as {encoder},")
 
 
 def adapt_filters(filters: np.ndarray, bands: Sequence[str]) -> np.ndarray:

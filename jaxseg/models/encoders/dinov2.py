@@ -78,7 +78,7 @@ class Pyramid(Encoder):
     def __init__(self, model: Dinov2, output_stride: int) -> None:
         self.model = model
         self.channels, self.strides = (WIDTH,) * 4, (4, 8, 16, max(16, output_stride))
-        self.size_multiple = self.strides[-1]
+        self.size_multiple, self.first_conv = self.strides[-1], f"model.{model.first_conv}"
 
     def __call__(self, images: Maps, key: Key = None) -> list[Maps]:
         _, height, width, _ = images.shape
