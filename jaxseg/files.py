@@ -21,3 +21,7 @@ def write_atomically(path: epath.PathLike, content: bytes | str) -> None:
 
 def write_json(path: epath.PathLike, value: Any) -> None:
     write_atomically(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+
+
+def is_remote(path: epath.PathLike) -> bool:
+    return "://" in str(path)

@@ -1,7 +1,10 @@
 """Devices and hosts: joining them, laying work over them, and passing bytes between them."""
 
+import json
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -9,6 +12,8 @@ from jax.experimental import multihost_utils
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxseg.errors import UserError
+
+Tree = TypeVar("Tree")
 
 AXES = ("batch", "height")
 AXIS_TYPES = (AxisType.Auto, AxisType.Auto)
@@ -48,6 +53,11 @@ def on_accelerator() -> bool:
     return jax.default_backend() != "cpu"
 
 
+def compute_type(precision: str) -> str:
+    """What `train.precision` means on these devices."""
+    return precision if precision != "auto" else "bfloat16" if on_accelerator() else "float32"
+
+
 def is_leader() -> bool:
     """Whether this is the one process that writes logs, checkpoints and reports."""
     return jax.process_index() == 0
@@ -82,9 +92,18 @@ def by_batch_and_height(mesh: Mesh | AbstractMesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(*AXES))
 
 
-def place(array: np.ndarray, sharding: NamedSharding) -> jax.Array:
-    """Puts an array that every host holds whole on the devices, with no traffic between hosts."""
-    return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+def by_device(mesh: Mesh | AbstractMesh) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec(AXES))
+
+
+def place_all(tree: Tree, sharding: NamedSharding) -> Tree:
+    """Copies arrays that every host holds whole onto the devices, with no traffic between hosts."""
+
+    def place(values: np.ndarray) -> jax.Array:
+        array = np.array(values)
+        return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+
+    return jax.tree.map(place, tree)
 
 
 def gather_bytes(content: bytes) -> list[bytes]:
@@ -96,3 +115,17 @@ def gather_bytes(content: bytes) -> list[bytes]:
     padded = content.ljust(1 << int(lengths.max()).bit_length(), b"\0")
     rows = multihost_utils.process_allgather(np.frombuffer(padded, np.uint8))
     return [row[:length].tobytes() for row, length in zip(rows, lengths, strict=True)]
+
+
+def on_leader(work: Callable[[], Tree]) -> Tree:
+    """Runs `work` on one host. Every host gets its JSON result, or raises its UserError."""
+    if jax.process_count() == 1:
+        return work()
+    try:
+        outcome: dict[str, Any] = {"result": work() if is_leader() else None}
+    except UserError as error:
+        outcome = {"error": str(error)}
+    outcome = json.loads(gather_bytes(json.dumps(outcome).encode())[0])
+    if "error" in outcome:
+        raise UserError(outcome["error"])
+    return outcome["result"]

@@ -30,3 +30,20 @@ def configured(args: argparse.Namespace, base: Config | None = None) -> Config:
 def names(text: str) -> tuple[str, ...]:
     """The argparse type of a comma-separated list."""
     return tuple(name.strip() for name in text.split(",") if name.strip())
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def add_predictor(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="several make an ensemble")
+    parser.add_argument(
+        "--tta",
+        default="none",
+        choices=("none", "hflip", "flips", "d4"),
+        help="average over these views of each image",
+    )
+    parser.add_argument(
+        "--anomaly", type=names, default=(), metavar="SCORE,...", help="such as max_logit"
+    )

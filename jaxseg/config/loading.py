@@ -1,9 +1,14 @@
 """Finding and running config files."""
 
+import re
 import runpy
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from jaxseg.config.fields import override
+from jaxseg.config.model import check_names
+from jaxseg.config.whole import Config
 from jaxseg.errors import UserError, unknown
 
 _PACKAGE = Path(__file__).parents[1]
@@ -33,3 +38,20 @@ def _find(path: Path) -> Path:
     if path.stem not in shipped:
         raise unknown("config", path.stem, shipped)
     return shipped[path.stem]
+
+
+def checked(config: Any, changes: Mapping[str, Any] = {}) -> Config | dict[str, Config]:
+    """A config, or a mapping of names to configs, with `changes` applied and every field checked."""
+    if isinstance(config, Config):
+        config = override(config, changes)
+        check_names(config.model)
+        return config
+    is_ensemble = isinstance(config, Mapping) and all(
+        isinstance(c, Config) for c in config.values()
+    )
+    if not (is_ensemble and config):
+        raise UserError("A config must be a Config, or a dict of names to Configs for an ensemble.")
+    for name in config:
+        if not re.fullmatch(r"\w[\w.+=-]*", str(name)):
+            raise UserError(f"{name!r} names a subfolder, so use only letters, digits and _.+=-")
+    return {name: cast(Config, checked(member, changes)) for name, member in config.items()}

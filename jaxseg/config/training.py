@@ -84,3 +84,12 @@ class AugmentConfig:
     """Jitter of brightness, contrast, saturation and hue. By default mild, and for photos only."""
     copy_paste: float = bounded(0.0, 0, 1)
     """The chance that an example gets some classes' pixels from its neighbour in the batch."""
+
+
+@dataclass(kw_only=True, slots=True)
+class EvaluateConfig:
+    """The evaluation that ends a training run."""
+
+    tta: str = "none"
+    anomaly: tuple[str, ...] = ()
+    """Anomaly scores to report. By default `max_logit`, where the data has anomalies."""

@@ -33,7 +33,7 @@ def palette(schema: Schema) -> Colours:
 
 
 def paint(mask: Integer[np.ndarray, "height width"], colours: Colours) -> Picture:
-    table = np.concatenate([colours, np.zeros((2, 3), np.uint8)])
+    table = np.concatenate([colours, np.full((3, 3), 64, np.uint8)])
     table[ANOMALY], table[IGNORE] = ANOMALY_COLOUR, IGNORE_COLOUR
     return table.take(mask, axis=0)
 

@@ -1,0 +1,5 @@
+"""The run folder and its checkpoints."""
+
+from jaxseg.runs.run import Ensemble, Run, open_runs
+
+__all__ = ["Ensemble", "Run", "open_runs"]

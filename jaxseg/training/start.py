@@ -1,0 +1,91 @@
+"""The network that a run starts from, and the normalisation that goes with it."""
+
+import dataclasses
+import logging
+
+import numpy as np
+from flax import nnx
+
+from jaxseg import models, sharding
+from jaxseg.config import Config, ModelConfig
+from jaxseg.config.model import CUSTOM
+from jaxseg.data import Schema
+from jaxseg.errors import UserError
+from jaxseg.runs import Run
+from jaxseg.runs.checkpoints import Arrays
+
+logger = logging.getLogger(__name__)
+
+
+def choose_model(config: Config, own: nnx.Module | None) -> ModelConfig:
+    if own is not None:
+        return ModelConfig(encoder=CUSTOM, decoder=CUSTOM)
+    if config.train.init_from and config.model.encoder == "auto":
+        return Run.open(config.train.init_from).config.model
+    model = models.resolve(config.model)
+    if not config.train.init_from:
+        weights = models.pretrained(model.encoder, model.weights)
+        model.weights = weights.source if weights else "none"
+    return model
+
+
+def with_normalisation(schema: Schema, config: Config) -> Schema:
+    """Loaded weights expect the statistics that they were trained with."""
+    if config.train.init_from:
+        base = Run.open(config.train.init_from)
+        if (base.schema.bands, base.schema.dtype) != (schema.bands, schema.dtype):
+            raise UserError(
+                f"train.init_from: {base.path} takes {base.schema.dtype} bands {base.schema.bands}, "
+                f"but the data has {schema.dtype} bands {schema.bands}."
+            )
+        return dataclasses.replace(schema, mean=base.schema.mean, std=base.schema.std)
+    weights = models.pretrained(config.model.encoder, config.model.weights)
+    if weights is None or (schema.dtype, schema.bands) != ("uint8", ("red", "green", "blue")):
+        return schema
+    mean, std = (tuple(255 * value for value in it) for it in (weights.mean, weights.std))
+    return dataclasses.replace(schema, mean=mean, std=std)
+
+
+def starting_model(run: Run, own: nnx.Module | None, *, abstract: bool) -> nnx.Module:
+    """In training mode. An abstract one is enough when a checkpoint will supply the values."""
+    train, schema = run.config.train, run.schema
+    if own is not None:
+        model = nnx.clone(own)
+    else:
+        config = run.config.model
+        model = models.from_config(
+            dataclasses.replace(config, weights="none") if train.init_from else config,
+            len(schema.classes),
+            schema.bands,
+            seed=run.config.seed,
+            dtype=sharding.compute_type(train.precision),
+            remat=train.remat,
+            abstract=abstract,
+        )
+    if train.init_from and not abstract:
+        base = Run.open(train.init_from)
+        arrays = base.checkpoints.read(base.checkpoints.best().step, "model")
+        arrays |= _head(models.to_arrays(model), schema, arrays, base.schema)
+        models.load_arrays(model, arrays, f"train.init_from={base.path}")
+    model.train()
+    if train.freeze_batch_norm:
+        (model if train.init_from else getattr(model, "encoder", model)).eval()
+    return model
+
+
+def _head(fresh: Arrays, schema: Schema, trained: Arrays, old: Schema) -> Arrays:
+    """A head for the new classes, in which those that the old run knew keep their weights."""
+    if schema.classes == old.classes:
+        return {}
+    head = {k: np.array(v) for k, v in fresh.items() if k.startswith("segmentation_head.")}
+    shared = [name for name in schema.classes if name in old.classes]
+    new_ids, old_ids = ([it.classes.index(name) for name in shared] for it in (schema, old))
+    for name, values in head.items():
+        known = trained.get(name, np.empty(0))
+        has_class_axis = values.shape[-1] > 1 and known.shape[-1] > 1
+        if has_class_axis and known.shape[:-1] == values.shape[:-1]:
+            values[..., new_ids] = known[..., old_ids]
+    logger.info(
+        "Fine-tuning: %d of %d classes are known by name.", len(shared), len(schema.classes)
+    )
+    return head
