@@ -21,12 +21,6 @@ HOST_TIMEOUT_SECONDS = 30
 """How long a host may be silent before the others give up."""
 
 
-def start_runtime() -> None:
-    """Joins the other hosts, if a launcher named any, and turns on the compilation cache."""
-    _join_hosts()
-    enable_compilation_cache()
-
-
 def enable_compilation_cache() -> None:
     """Keeps compiled programs between commands, unless JAX already has a folder for that."""
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
@@ -35,17 +29,28 @@ def enable_compilation_cache() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
-def _join_hosts() -> None:
-    # Never called bare: JAX would then look for a cloud's metadata server.
-    if jax.distributed.is_initialized():
+def join_hosts() -> None:
+    """Joins the other hosts, if a launcher says that there are some.
+
+    JAX is never left to find out for itself: it would ask a cloud's metadata server.
+    """
+    address, cluster = os.environ.get("JAXSEG_COORDINATOR"), os.environ.get("JAXSEG_CLUSTER")
+    if not (address or cluster) or jax.distributed.is_initialized():
         return
-    if address := os.environ.get("JAXSEG_COORDINATOR"):
+    # That service swallows SIGTERM, which must stop a job that has not begun to train.
+    jax.config.update("jax_enable_preemption_service", False)
+    if address:
         jax.distributed.initialize(
             address,
             int(os.environ["JAXSEG_PROCESSES"]),
             int(os.environ["JAXSEG_PROCESS_ID"]),
             cluster_detection_method="deactivate",
+            coordinator_bind_address=os.environ.get("JAXSEG_COORDINATOR_BIND"),
             heartbeat_timeout_seconds=HOST_TIMEOUT_SECONDS,
+        )
+    else:
+        jax.distributed.initialize(
+            cluster_detection_method=cluster, heartbeat_timeout_seconds=HOST_TIMEOUT_SECONDS
         )
 
 

@@ -41,7 +41,7 @@ def _find(path: Path) -> Path:
 
 
 def checked(config: Any, changes: Mapping[str, Any] = {}) -> Config | dict[str, Config]:
-    """A config, or a mapping of names to configs, with `changes` applied and every field checked."""
+    """A config, or a mapping of names to configs, with `changes` made and all fields checked."""
     if isinstance(config, Config):
         config = override(config, changes)
         check_names(config.model)

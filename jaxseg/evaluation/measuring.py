@@ -12,6 +12,7 @@ from jaxseg import anomaly, data, sharding
 from jaxseg.config import DataConfig, override
 from jaxseg.evaluation.metrics import Evaluation, ImageResult, Tally, measure_image
 from jaxseg.inference import Prediction, Predictor, load
+from jaxseg.ops.runtime import start_runtime
 from jaxseg.runs import open_runs
 
 
@@ -31,7 +32,7 @@ def evaluate(
         anomaly: Anomaly scores. By default `max_logit`, where the data has anomalies.
         model: The network of a run that trained a module of your own.
     """
-    sharding.start_runtime()
+    start_runtime()
     chosen = open_data(runs, data)
     predictor = load(*runs, tta=tta, model=model)
     scores = scores_for(anomaly, has_anomalies=chosen.has_anomalies)

@@ -20,6 +20,7 @@ from jaxseg.inference import canvas, pipeline
 from jaxseg.inference.network import Member, Plan, forward
 from jaxseg.inference.outputs import file_ids
 from jaxseg.inference.views import views_of
+from jaxseg.ops.runtime import start_runtime
 from jaxseg.runs import open_runs
 
 Result = TypeVar("Result")
@@ -200,7 +201,7 @@ def load(*runs: epath.PathLike, tta: str = "none", model: nnx.Module | None = No
     `model` is needed for a run that trained a module of your own.
     """
     views_of(tta)
-    sharding.start_runtime()
+    start_runtime()
     opened = open_runs(*runs)
     first = opened[0]
     for run in opened[1:]:

@@ -17,6 +17,7 @@ from jaxseg.config import Config, override
 from jaxseg.config.loading import checked
 from jaxseg.data import TrainingData, scenes
 from jaxseg.errors import UserError
+from jaxseg.ops.runtime import start_runtime
 from jaxseg.runs import Ensemble, Run
 from jaxseg.runs.checkpoints import Progress
 from jaxseg.runs.lock import exclusive
@@ -48,7 +49,7 @@ def train(
         report: False skips the closing evaluation and the report.
     """
     config, path = checked(config), epath.Path(os.fspath(workdir))
-    sharding.start_runtime()
+    start_runtime()
     read = _Reader(source, path / "scenes")
     with contextlib.ExitStack() as held:
         sharding.on_leader(lambda: held.enter_context(exclusive(path)))

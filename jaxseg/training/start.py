@@ -35,8 +35,8 @@ def with_normalisation(schema: Schema, config: Config) -> Schema:
         base = Run.open(config.train.init_from)
         if (base.schema.bands, base.schema.dtype) != (schema.bands, schema.dtype):
             raise UserError(
-                f"train.init_from: {base.path} takes {base.schema.dtype} bands {base.schema.bands}, "
-                f"but the data has {schema.dtype} bands {schema.bands}."
+                f"train.init_from: {base.path} takes {base.schema.dtype} bands "
+                f"{base.schema.bands}, but the data has {schema.dtype} bands {schema.bands}."
             )
         return dataclasses.replace(schema, mean=base.schema.mean, std=base.schema.std)
     weights = models.pretrained(config.model.encoder, config.model.weights)
