@@ -3,7 +3,7 @@
 Images are NHWC and kernels HWIO. Each function computes what PyTorch does, in the image's dtype.
 """
 
-from jaxseg.ops.backend import keep_freed_memory
+from jaxseg.ops.backend import compiler_options, keep_freed_memory
 from jaxseg.ops.convolution import conv, conv_transpose, upsample_conv
 from jaxseg.ops.normalization import batch_norm
 from jaxseg.ops.pooling import avg_pool, max_pool
@@ -12,6 +12,7 @@ from jaxseg.ops.resizing import resize
 __all__ = [
     "avg_pool",
     "batch_norm",
+    "compiler_options",
     "conv",
     "conv_transpose",
     "keep_freed_memory",

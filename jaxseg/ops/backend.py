@@ -63,6 +63,17 @@ def _by_platform(plain: Callable[..., Array], form: Form, setting: Any) -> Calla
     return operation
 
 
+def compiler_options() -> dict[str, Any]:
+    """For the outermost `jax.jit` of a network; empty on an accelerator."""
+    if jax.default_backend() != "cpu":
+        return {}
+    # The default order runs independent work early, whose results then leave the cache unused.
+    return {
+        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+        "xla_cpu_prefer_vector_width": 512,
+    }
+
+
 def keep_freed_memory() -> None:
     """Has glibc keep freed memory for reuse. Call it before JAX starts its threads.
 

@@ -7,12 +7,11 @@ import numpy as np
 from jax import lax
 
 from jaxseg.ops.backend import Form, lower, suits_cpu_forms
-from jaxseg.ops.cpu import depthwise, products, winograd
+from jaxseg.ops.cpu import depthwise, products, thin, winograd
 from jaxseg.ops.cpu.gathering import Links, group, window_links
 from jaxseg.ops.resizing import nearest_indices, resize
-from jaxseg.ops.windows import Images, Kernel, Padding, Window, make_window
+from jaxseg.ops.windows import LAYOUT, Images, Kernel, Padding, Window, make_window
 
-LAYOUT = ("NHWC", "HWIO", "NHWC")
 SMALL = 2**14
 """With fewer values than this, a fast form takes longer to compile than it will save."""
 SMALL_PRODUCT = 2**26
@@ -92,6 +91,8 @@ def _cpu_form(window: Window, x: Images, kernel: Kernel) -> Form | None:
     pixels = len(x) * window.positions(height, 0) * window.positions(width, 1)
     if pixels * kernel.size < SMALL_PRODUCT:
         return None
+    if window == make_window((3, 3)) and outputs < thin.LANES and inputs <= thin.LANES:
+        return THIN
     if window == make_window((3, 3), 1, window.dilation):
         step = winograd.TILE * window.dilation
         padded = (height + -height % step) * (width + -width % step)
@@ -131,5 +132,6 @@ POINTWISE = Form(products.pointwise, products.pointwise_backward)
 DENSE = Form(_conv, products.dense_backward)
 GROUPED = Form(products.grouped, products.grouped_backward)
 DEPTHWISE = Form(depthwise.depthwise, depthwise.depthwise_backward)
+THIN = Form(thin.conv, thin.conv_backward)
 WINOGRAD = Form(winograd.conv, winograd.conv_backward)
 TRANSPOSED, ENLARGED = _scattering(_transposed_links), _scattering(_enlarged_links)

@@ -1,5 +1,8 @@
 """Batch normalisation in training."""
 
+import functools
+
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
@@ -7,8 +10,10 @@ from jaxtyping import Array, Float
 from jaxseg.ops.windows import Images
 
 PerChannel = Float[Array, " channels"]
+PIXELS = (0, 1, 2)
 
 
+@functools.partial(jax.jit, static_argnames="epsilon")
 def batch_norm(
     x: Images, scale: PerChannel, bias: PerChannel, *, epsilon: float = 1e-5
 ) -> tuple[Images, PerChannel, PerChannel]:
@@ -16,8 +21,47 @@ def batch_norm(
 
     The moments are for running averages: no gradient flows back through them.
     """
-    wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
-    mean, variance = wide.mean((0, 1, 2)), wide.var((0, 1, 2))
-    gain = scale * lax.rsqrt(variance + epsilon)
-    y = (wide - mean[None, None, None]) * gain[None, None, None] + bias[None, None, None]
-    return y.astype(x.dtype), lax.stop_gradient(mean), lax.stop_gradient(variance)
+    mean, variance = _moments(lax.stop_gradient(x))
+    return _normalize(x, scale, bias, mean, lax.rsqrt(variance + epsilon)), mean, variance
+
+
+def _moments(x: Images) -> tuple[PerChannel, PerChannel]:
+    wide = _widen(x)
+    mean = wide.mean(PIXELS)
+    if x.dtype == wide.dtype:
+        return mean, jnp.square(wide - _each_pixel(mean)).mean(PIXELS)
+    # One pass over the batch is enough: float32 cancels less than a 16-bit input has rounded.
+    return mean, jnp.maximum(jnp.square(wide).mean(PIXELS) - jnp.square(mean), 0)
+
+
+@jax.custom_vjp
+def _normalize(
+    x: Images, scale: PerChannel, bias: PerChannel, mean: PerChannel, inverse_std: PerChannel
+) -> Images:
+    gain = scale * inverse_std
+    return (_widen(x) * _each_pixel(gain) + _each_pixel(bias - mean * gain)).astype(x.dtype)
+
+
+def _normalize_backward(saved: tuple[Array, ...], dy: Images) -> tuple[Array | None, ...]:
+    """Includes the paths through the moments, in two passes and with only `x` kept."""
+    x, scale, bias, mean, inverse_std = saved
+    wide, dy, count = _widen(x), _widen(dy), x.size // x.shape[3]
+    dbias = dy.sum(PIXELS)
+    # Reversed, or XLA would keep the forward pass's difference in memory for this.
+    dscale = (dy * (_each_pixel(mean) - wide)).sum(PIXELS) * -inverse_std
+    gain = scale * inverse_std
+    slope = gain * inverse_std * dscale / count
+    offset = slope * mean - gain * dbias / count
+    dx = dy * _each_pixel(gain) - wide * _each_pixel(slope) + _each_pixel(offset)
+    return dx.astype(x.dtype), dscale.astype(scale.dtype), dbias.astype(bias.dtype), None, None
+
+
+_normalize.defvjp(lambda *arrays: (_normalize(*arrays), arrays), _normalize_backward)
+
+
+def _widen(x: Array) -> Array:
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+def _each_pixel(vector: PerChannel) -> Array:
+    return lax.broadcast_to_rank(vector, 4)

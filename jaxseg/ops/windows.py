@@ -7,6 +7,7 @@ from jaxtyping import Array, Float
 Images = Float[Array, "batch height width channels"]
 Kernel = Float[Array, "rows columns inputs outputs"]
 Padding = tuple[tuple[int, int], tuple[int, int]]
+LAYOUT = ("NHWC", "HWIO", "NHWC")
 
 
 class Window(NamedTuple):

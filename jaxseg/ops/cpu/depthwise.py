@@ -5,6 +5,7 @@ import itertools
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxseg.ops.cpu.gathering import Links, add, each_tap, materialize, pick, window_links
 from jaxseg.ops.windows import Images, Kernel, Window
@@ -61,6 +62,11 @@ def max_pool_backward(window: Window, x: Images, dy: Images) -> tuple[Images]:
 
 
 def _pool_taps(window: Window, x: Images) -> list[Images]:
-    x = jnp.pad(x, ((0, 0), *window.padding, (0, 0)), constant_values=-np.inf)
-    inside = window._replace(padding=((0, 0), (0, 0)))
-    return [seen for _, _, seen in each_tap(materialize(x), *window_links(inside, x.shape))]
+    # Slices, because XLA would write out gathers that both passes share.
+    last = [(window.positions(x.shape[axis + 1], axis) - 1) * window.stride + 1 for axis in (0, 1)]
+    x = materialize(jnp.pad(x, ((0, 0), *window.padding, (0, 0)), constant_values=-np.inf))
+    rows = [lax.slice_in_dim(x, i, i + last[0], window.stride, 1) for i in range(window.size[0])]
+    columns = range(window.size[1])
+    return [
+        lax.slice_in_dim(row, j, j + last[1], window.stride, 2) for row in rows for j in columns
+    ]
