@@ -11,6 +11,8 @@ IGNORE = -1
 """The label of a pixel that is neither trained on nor scored."""
 ANOMALY = -2
 """The label of a pixel that is not trained on, and is scored as an unknown object."""
+KNOWN = -3
+"""In a set that marks only anomalies, the label of the other pixels: no anomaly, class untold."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,7 @@ class Example:
     image: Num[np.ndarray, "height width bands"]
     """Pixel values as stored, in the schema's band order. Always finite."""
     mask: Int16[np.ndarray, "height width"] | None = None
-    """Class ids, `IGNORE` or `ANOMALY`. None for an unlabelled image."""
+    """Class ids, `IGNORE`, `ANOMALY` or `KNOWN`. None for an unlabelled image."""
     valid: Bool[np.ndarray, "height width"] | None = None
     """False where the image has no data. None when it has data everywhere."""
 
@@ -58,3 +60,16 @@ class Schema:
     """One for each class, where the data has its own."""
     labels: dict[str, Any] = field(default_factory=dict)
     """How values in mask files map to classes."""
+    block: int = 1024
+    """Where pixels are kept, images over twice this long were cut into blocks up to this long."""
+
+    @property
+    def output_ids(self) -> tuple[int, ...]:
+        """The id in a mask file of each predicted class: its place among all the data's classes.
+
+        Holding a class out therefore leaves the ids of the others as they were.
+        """
+        ids = {name: index for index, name in enumerate(self.labels.get("classes", ()))}
+        if not ids.keys() >= set(self.classes):
+            return tuple(range(len(self.classes)))
+        return tuple(ids[name] for name in self.classes)

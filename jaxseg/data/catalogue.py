@@ -1,0 +1,114 @@
+"""What every format gives: a list of items in splits, none of them decoded yet."""
+
+import abc
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from jaxseg.data.marks import Colour, Marks
+from jaxseg.data.pixels import Header, Layout, Pixels, Window
+from jaxseg.data.problems import FileError, Problem
+
+SPLITS = ("train", "validation", "test")
+UNSPLIT = "all"
+
+
+class Pair(NamedTuple):
+    pixels: Pixels
+    marks: Marks | None
+
+
+class Item(abc.ABC):
+    """One image and its labels, if it has any."""
+
+    __slots__ = ()
+    name: str
+
+    @property
+    @abc.abstractmethod
+    def file(self) -> str:
+        """What messages call the image."""
+
+    @property
+    def label_file(self) -> str | None:
+        """What messages call its labels. None if it is unlabelled."""
+        return self.file
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """The image's own files, where it has any."""
+        return ()
+
+    @abc.abstractmethod
+    def header(self) -> Header: ...
+
+    @abc.abstractmethod
+    def read(self, layout: Layout) -> Pair: ...
+
+    def read_marks(self) -> Marks | None:
+        """The labels alone, which is quicker in most formats."""
+        return self.read(Layout()).marks
+
+    def read_window(self, layout: Layout, window: Window) -> Pair:
+        pixels, marks = read_once(self.read, layout)
+        return Pair(pixels.crop(window), marks and marks.crop(window))
+
+
+_whole_lock = threading.Lock()
+
+
+def read_once(read: Callable[..., Any], *arguments: Any) -> Any:
+    """Blocks are read in order, so remembering the last whole images decodes each just once."""
+    with _whole_lock:
+        return _remembered(read, *arguments)
+
+
+@functools.lru_cache(maxsize=2)
+def _remembered(read: Callable[..., Any], *arguments: Any) -> Any:
+    return read(*arguments)
+
+
+def forget_whole_images() -> None:
+    _remembered.cache_clear()
+
+
+def check_same_size(file: str, marks: Marks, size: tuple[int, int]) -> Marks:
+    if marks.indices.shape != size:
+        height, width = marks.indices.shape
+        sizes = f"{width}×{height}, but its image is {size[1]}×{size[0]}"
+        raise FileError(file, f"has another size than its image: the mask is {sizes}.")
+    return marks
+
+
+@dataclass(frozen=True)
+class ClassList:
+    """The classes that a format or a file states."""
+
+    names: tuple[str, ...] = ()
+    values: dict[int, int] = field(default_factory=dict)
+    """The place in `names`, or IGNORE, of each mask value, where that is stated too."""
+    colours: tuple[Colour, ...] = ()
+    anomalies: tuple[str, ...] = ()
+    drawn: bool = False
+    """Whether labels are shapes with names, so that their values mean nothing elsewhere."""
+
+
+@dataclass
+class Catalogue:
+    format: str
+    splits: dict[str, list[Item]]
+    """By a name in `SPLITS`, or `UNSPLIT`. Unlabelled items are among them."""
+    classes: ClassList = field(default_factory=ClassList)
+    problems: list[Problem] = field(default_factory=list)
+
+    def labelled(self, *splits: str) -> list[Item]:
+        return [item for item in self.items(*splits) if item.label_file is not None]
+
+    def unlabelled(self) -> list[Item]:
+        return [item for item in self.items() if item.label_file is None]
+
+    def items(self, *splits: str) -> Sequence[Item]:
+        chosen = splits or (UNSPLIT, *SPLITS)
+        return [item for split in chosen for item in self.splits.get(split, ())]

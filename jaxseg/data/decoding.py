@@ -1,0 +1,143 @@
+"""From a file, or a file's bytes, to pixels or marks. The content tells the format."""
+
+import contextlib
+import io
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import IO
+
+import cv2
+import imagecodecs
+import numpy as np
+from etils import epath
+from PIL import Image, UnidentifiedImageError
+
+from jaxseg.data import tiff
+from jaxseg.data.marks import Marks, colour_keys, to_marks
+from jaxseg.data.pixels import Header, Layout, Pixels, upright, without_no_data
+from jaxseg.data.problems import MAX_PIXELS, FileError, blame, check_size
+
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "PPM", "JPEG2000")
+_EXIF_ORIENTATION = 274
+
+# Pillow's own limit is below the 200 megapixels of some phones. Ours is checked before decoding.
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, append=True)
+
+
+def read_header(file: str, content: bytes | None = None) -> Header:
+    with _opened(file, content) as stream:
+        if _is_tiff(stream):
+            return tiff.read_tags(stream).header
+        return _header(_picture(stream, file))
+
+
+def read_tiff_tags(file: str) -> tiff.Tags | None:
+    with _opened(file, None) as stream:
+        return tiff.read_tags(stream) if _is_tiff(stream) else None
+
+
+def read_pixels(file: str, layout: Layout, content: bytes | None = None) -> Pixels:
+    with _opened(file, content) as stream:
+        if _is_tiff(stream):
+            return tiff.to_pixels(*tiff.read_values(stream, file), layout)
+        picture = _picture(stream, file)
+        header = _header(picture)
+        values = _picture_values(picture, stream)
+    values = values.reshape(*values.shape[:2], -1)
+    if values.shape[-1] in (2, 4) and values.shape[-1] != len(layout.bands):
+        values = _without_last_band(values)
+    values, valid = without_no_data(upright(values, header.orientation))
+    return Pixels(values, header, valid)
+
+
+def read_marks(file: str, content: bytes | None = None) -> Marks:
+    with _opened(file, content) as stream:
+        if _is_tiff(stream):
+            tags, values, _ = tiff.read_values(stream, file)
+            return tiff_marks(tags, values, file)
+        picture = _picture(stream, file)
+        orientation = _header(picture).orientation
+        values = _deep_png(stream) if _is_deep_png(picture) else np.asarray(picture)
+        marks = to_marks(upright(values, orientation), file)
+        if picture.mode == "P":
+            colours = np.resize(picture.getpalette() or [0], (256, 3))
+            marks = replace(marks, palette=colour_keys(colours))
+        return replace(marks, lossy=picture.format in ("JPEG", "MPO"))
+
+
+def tiff_marks(tags: tiff.Tags, values: np.ndarray, file: str) -> Marks:
+    marks = replace(to_marks(values, file), lossy=tags.lossy, grid=tags.header.grid)
+    if tags.colour_map is not None and values.dtype == np.uint8:
+        marks = replace(marks, palette=colour_keys(np.resize(tags.colour_map, (256, 3))))
+    if tags.no_data is not None and tags.no_data.is_integer() and abs(tags.no_data) < 2**32:
+        marks = replace(marks, no_data=int(tags.no_data))
+    return marks
+
+
+def open_binary(file: str) -> IO[bytes]:
+    # Building an epath costs as much as reading a small local file.
+    return epath.Path(file).open("rb") if "://" in file else open(file, "rb")
+
+
+@contextlib.contextmanager
+def _opened(file: str, content: bytes | None) -> Iterator[IO[bytes]]:
+    with blame(file, "an image"):
+        if content is None and "://" in file and not file.lower().endswith((".tif", ".tiff")):
+            content = epath.Path(file).read_bytes()  # One request, rather than one for each chunk.
+        with open_binary(file) if content is None else io.BytesIO(content) as stream:
+            yield stream
+
+
+def _is_tiff(stream: IO[bytes]) -> bool:
+    signature = stream.read(4)
+    stream.seek(0)
+    return signature in tiff.SIGNATURES
+
+
+def _picture(stream: IO[bytes], file: str) -> Image.Image:
+    try:
+        picture = Image.open(stream, formats=_FORMATS)
+    except UnidentifiedImageError:
+        raise FileError(file, "is unreadable: it is empty, damaged or no image.") from None
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise FileError(file, f"is past the limit of {MAX_PIXELS:,} pixels.") from None
+    check_size(file, (picture.height, picture.width), len(picture.getbands()))
+    return picture
+
+
+def _header(picture: Image.Image) -> Header:
+    # The PNG plug-in's own `getexif` decodes the image, to look for a tag behind the pixels.
+    orientation = Image.Image.getexif(picture).get(_EXIF_ORIENTATION, 1)
+    orientation = orientation if orientation in range(1, 9) else 1
+    size = picture.size if orientation >= 5 else picture.size[::-1]
+    deep = picture.mode.startswith(("I", "F")) or _is_deep_png(picture)
+    return Header((size[0], size[1]), not deep, int(orientation))
+
+
+def _is_deep_png(picture: Image.Image) -> bool:
+    """Pillow would cut a 16-bit PNG with several channels to 8 bits."""
+    tiles = getattr(picture, "tile", ())
+    return picture.format == "PNG" and any(";16" in str(tile.args) for tile in tiles)
+
+
+def _deep_png(stream: IO[bytes]) -> np.ndarray:
+    stream.seek(0)
+    return imagecodecs.png_decode(stream.read())
+
+
+def _picture_values(picture: Image.Image, stream: IO[bytes]) -> np.ndarray:
+    if _is_deep_png(picture):
+        return _deep_png(stream)
+    if picture.mode in ("P", "PA", "CMYK", "YCbCr"):
+        picture.info.pop("transparency", None)
+        picture = picture.convert("RGB")
+    return np.asarray(picture)
+
+
+def _without_last_band(values: np.ndarray) -> np.ndarray:
+    if values.shape[-1] == 4:
+        return cv2.cvtColor(values, cv2.COLOR_RGBA2RGB)  # Ten times quicker than a strided copy.
+    return values[..., :1]

@@ -1,0 +1,238 @@
+"""Folders of images and masks, paired by the names that people give them."""
+
+import collections
+import functools
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from jaxseg.config import DataConfig
+from jaxseg.data.catalogue import UNSPLIT, Catalogue, Item
+from jaxseg.data.file_items import BAND_FILE, FileItem, Labels, MaskFile
+from jaxseg.data.formats.listing import IMAGE_SUFFIXES, Tree
+from jaxseg.data.problems import Problem
+
+SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training", "trn", "trainval"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "eval"), "validation"),
+    **dict.fromkeys(("test", "testing", "tst"), "test"),
+}
+_IMAGE_WORDS = {
+    *("image", "img", "original", "input", "photo", "frame", "rgb", "feature", "jpegimage"),
+    *("leftimg8bit", "sat", "raw", "picture", "imagery", "source", "x"),
+}
+_MASK_WORDS = {
+    *("mask", "msk", "label", "lbl", "annotation", "ann", "anno", "annot", "gt", "groundtruth"),
+    *("truth", "seg", "segmentation", "segmentationclass", "semantic", "target", "trimap"),
+    *("gtfine", "labelid", "manual", "y"),
+}
+_OTHER_WORDS = {
+    *("overlay", "visualization", "visualisation", "vis", "viz", "preview", "thumbnail"),
+    *("prediction", "depth", "instance", "segmentationobject", "segmentationclassvisualization"),
+    "segmentationobjectvisualization",
+}
+_FILLER = {"dir", "data", "set", "folder", "ground", "png", "jpg", "tif", "tiff", "map"}
+_MASK_AFFIX = "mask|label|labels|lbl|seg|segmentation|gt|ann|anno|annotation|labelids"
+_MASK_NAME = re.compile(rf"^(?:{_MASK_AFFIX})(?:[_\-. ]|(?=\d)|$)|[_\-. ](?:{_MASK_AFFIX})$")
+_ANY_AFFIX = f"{_MASK_AFFIX}|image|img|sat|rgb|raw|input|frame|leftimg8bit"
+_AFFIXES = re.compile(
+    rf"^(?:{_ANY_AFFIX})(?:[_\-. ]|(?=\d)|$)"
+    rf"|(?:[_\-. ](?:{_ANY_AFFIX}|l|m|p|png|jpe?g|tiff?|training|test|manual1|semantic))+$"
+)
+
+
+class Place(NamedTuple):
+    role: str | None
+    """`image`, `mask`, `other` or None."""
+    split: str
+    group: str
+    """The folder's path without the parts that tell role and split."""
+
+
+class File(NamedTuple):
+    split: str
+    group: str
+    stem: str
+    paths: tuple[str, ...]
+
+
+@functools.lru_cache(maxsize=4096)
+def _read_part(part: str) -> tuple[str | None, str | None, str]:
+    """The role and split that a folder's name tells, and what is left of the name."""
+    splits = "|".join(sorted(SPLIT_WORDS, key=len, reverse=True))
+    glued = re.fullmatch(
+        rf"({splits})(annot|images?|masks?|labels?|set|data|\d{{4}})", part.lower()
+    )
+    words = list(glued.groups()) if glued else re.split(r"[_\-. ]+", part.lower())
+    if task := re.fullmatch(r"(images|labels)(tr|ts)", part.lower()):  # As nnU-Net names them.
+        words = [task[1], {"tr": "train", "ts": "test"}[task[2]]]
+    singular = [word.removesuffix("s") for word in words]
+    roles = (("other", _OTHER_WORDS), ("mask", _MASK_WORDS), ("image", _IMAGE_WORDS))
+    role = next((role for role, known in roles if known.intersection(singular)), None)
+    split = next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), None)
+    if role is None and split is None:
+        return None, None, part
+    known = (SPLIT_WORDS, _FILLER, _IMAGE_WORDS, _MASK_WORDS)
+    rest = [
+        word
+        for word, single in zip(words, singular, strict=True)
+        if not any(word in each or single in each for each in known)
+    ]
+    return role, split, "" if glued else "_".join(rest)
+
+
+def place_of(folder: str) -> Place:
+    role, split, group = None, UNSPLIT, []
+    for part in filter(None, folder.split("/")):
+        part_role, part_split, rest = _read_part(part)
+        # Below images/ or masks/, a name such as `raw_day` or `test_site` is only a group.
+        if role is not None and rest:
+            part_role, part_split, rest = None, None, part
+        role, split = part_role or role, part_split or split
+        group += [rest] * bool(rest)
+    return Place(role, split, "/".join(group))
+
+
+def images_in(tree: Tree, folder: str) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """The stem and files of each image in a folder. The stem is empty if they are its bands."""
+    names = [name for name in tree.folders[folder] if name.lower().endswith(IMAGE_SUFFIXES)]
+    if _are_bands(names):
+        names.sort(key=_band_order)
+        yield "", tuple(tree.path(folder, name) for name in names)
+    else:
+        prefix = tree.path(folder, "")
+        yield from ((name.rpartition(".")[0], (prefix + name,)) for name in names)
+
+
+def _are_bands(names: list[str]) -> bool:
+    if not 2 <= len(names) <= 16 or not all(matches := list(map(BAND_FILE.fullmatch, names))):
+        return False
+    prefixes = {match.string[: match.start(1)] for match in matches if match}
+    return len(prefixes) == 1 and len({match[1].lower() for match in matches if match}) == len(
+        names
+    )
+
+
+def _band_order(name: str) -> tuple[float, str]:
+    band = BAND_FILE.fullmatch(name)[1].lower()  # type: ignore[index]
+    by_wavelength = {"blue": 2, "green": 3, "red": 4, "nir": 8, "b8a": 8.5}
+    return by_wavelength.get(band) or (int(band[1:]) if band[1:].isdigit() else 11), band
+
+
+def files_in(tree: Tree, folder: str, place: Place) -> Iterator[File]:
+    for stem, paths in images_in(tree, folder):
+        if stem:
+            yield File(place.split, place.group, stem, paths)
+        else:
+            group, _, stem = place.group.rpartition("/")
+            yield File(place.split, group, stem or tree.name, paths)
+
+
+def sort_files(tree: Tree) -> tuple[list[File], list[File]]:
+    """Tells images from masks, by their folders or else by their own names."""
+    places = {folder: place_of(folder) for folder in tree.folders}
+    found: dict[str | None, list[File]] = collections.defaultdict(list)
+    for folder, place in places.items():
+        found[place.role].extend(files_in(tree, folder, place))
+    images, masks, loose = found["image"], found["mask"], found[None]
+    if masks and images:
+        labelled = {file.split for file in images}
+        return images + [file for file in loose if file.split not in {*labelled, UNSPLIT}], masks
+    if masks and loose:
+        return _beside_masks(loose, masks), masks
+    mixed = images + loose + masks
+    if masks := [file for file in mixed if _MASK_NAME.search(file.stem.lower())]:
+        return [file for file in mixed if not _MASK_NAME.search(file.stem.lower())], masks
+    photos = {file[:3] for file in mixed if file.paths[0].lower().endswith((".jpg", ".jpeg"))}
+    is_mask = [file[:3] in photos and file.paths[0].lower().endswith(".png") for file in mixed]
+    return (
+        [file for file, mask in zip(mixed, is_mask, strict=True) if not mask],
+        [file for file, mask in zip(mixed, is_mask, strict=True) if mask],
+    )
+
+
+def _beside_masks(loose: list[File], masks: list[File]) -> list[File]:
+    """With no image folder by name, images are in whichever folders share names with masks."""
+    stems = {_bare(mask.stem) for mask in masks}
+    groups = {file.group for file in loose if _bare(file.stem) in stems}
+    return [file for file in loose if file.group in groups] or loose
+
+
+def _bare(stem: str) -> str:
+    return _AFFIXES.sub("", stem.lower())
+
+
+_KEYS: tuple[Callable[[File], object], ...] = (
+    lambda file: file[:3],
+    lambda file: (file.split, file.group.lower(), _bare(file.stem)),
+    lambda file: (file.split, _bare(file.stem)),
+    lambda file: (file.group.lower(), _bare(file.stem)),
+    lambda file: _bare(file.stem),
+)
+"""From the strictest way to match a mask with an image to the loosest."""
+
+
+def pair(
+    images: list[File],
+    masks: list[File],
+    config: DataConfig,
+    labels: Callable[[str], Labels] = MaskFile,
+) -> Catalogue:
+    paired: dict[File, File] = {}
+    problems: list[Problem] = []
+    lone_images, lone_masks = images, masks
+    for strictness, key in enumerate(_KEYS):
+        if not (lone_images and lone_masks):
+            break
+        mask_groups, settled = _grouped(lone_masks, key), set()
+        for value, these in _grouped(lone_images, key).items():
+            those = mask_groups.get(value, ())
+            if len(these) == len(those) == 1:
+                if strictness < 3 or UNSPLIT in (these[0].split, those[0].split):
+                    paired[these[0]] = those[0]
+                    settled.add(those[0])
+            elif those and strictness < 2:
+                problems.append(_rivals(these, list(those)))
+                settled.update(these, those)
+        lone_images = [file for file in lone_images if file not in paired and file not in settled]
+        lone_masks = [file for file in lone_masks if file not in settled]
+    problems += _unpaired(lone_images, lone_masks, paired, config)
+    lone = set(lone_images)
+    splits: dict[str, list[Item]] = collections.defaultdict(list)
+    for image in images:
+        if (mask := paired.get(image)) or image in lone:
+            split = mask.split if mask and image.split == UNSPLIT else image.split
+            name = f"{image.group}/{image.stem}" if image.group else image.stem
+            splits[split].append(FileItem(name, image.paths, mask and labels(mask.paths[0])))
+    return Catalogue("folders", dict(splits), problems=problems)
+
+
+def _grouped(files: Iterable[File], key: Callable[[File], object]) -> dict[object, list[File]]:
+    groups = collections.defaultdict(list)
+    for file in files:
+        groups[key(file)].append(file)
+    return groups
+
+
+def _rivals(images: list[File], masks: list[File]) -> Problem:
+    option, (first, second, *_) = ("masks", masks) if len(masks) > 1 else ("images", images)
+    return Problem(
+        first.paths[0],
+        f"and {second.paths[0]} have the same name, so pairing is ambiguous. Remove one, or choose "
+        f"with --config.data.{option}=FOLDER or a pattern such as 'FOLDER/*.png'.",
+    )
+
+
+def _unpaired(
+    images: list[File], masks: list[File], paired: dict[File, File], config: DataConfig
+) -> list[Problem]:
+    """A split with no masks at all is simply unlabelled, but a gap among masks is a mistake."""
+    labelled = {file.split for file in (*paired, *masks)}
+    fatal = not config.allow_unlabelled
+    hint = " Add it, or pass --config.data.allow_unlabelled=true." * fatal
+    return [
+        Problem(file.paths[0], f"is unpaired: its mask is missing.{hint}", fatal)
+        for file in images
+        if file.split in labelled and "unlabel" not in posixpath.dirname(file.paths[0]).lower()
+    ] + [Problem(file.paths[0], "is unpaired: its image is missing.", False) for file in masks]

@@ -1,0 +1,139 @@
+"""The mapping from mask values to classes: applied to masks, printed, and stored with a run."""
+
+import logging
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int16
+
+from jaxseg.config import DataConfig
+from jaxseg.data.example import ANOMALY, IGNORE, KNOWN, Schema
+from jaxseg.data.marks import Colour, Marks, key_text, parse_key
+from jaxseg.data.problems import FileError
+from jaxseg.errors import UserError, unknown
+
+logger = logging.getLogger(__name__)
+
+_VERSION = 1
+_SPECIAL = {IGNORE: "ignored", ANOMALY: "anomaly", KNOWN: "no anomaly"}
+
+
+@dataclass(frozen=True)
+class LabelMap:
+    classes: tuple[str, ...]
+    """All the data's classes in id order, with those that are held out."""
+    values: dict[int, int]
+    """The place in `classes`, or IGNORE, ANOMALY or KNOWN, of each mask value's key."""
+    colours: tuple[Colour, ...] = ()
+    anomalies: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
+    named: bool = True
+    """False when the class names were made up from the values."""
+    drawn: bool = False
+    """Whether labels are shapes with names, so that their values mean nothing elsewhere."""
+    reading: dict[str, Any] = field(default_factory=dict)
+    """How the run's masks were read, and the usual sizes of its images."""
+
+    @property
+    def predicted(self) -> tuple[str, ...]:
+        held_out = {*self.anomalies, *self.ignored}
+        return tuple(name for name in self.classes if name not in held_out)
+
+    @property
+    def predicted_colours(self) -> tuple[Colour, ...]:
+        colours = dict(zip(self.classes, self.colours, strict=False))
+        return tuple(colours[name] for name in self.predicted) if colours else ()
+
+    def holding_out(self, config: DataConfig) -> "LabelMap":
+        """Adds the config's anomaly classes and ignored classes."""
+        for option in ("anomaly_classes", "ignore_classes"):
+            for name in getattr(config, option):
+                if name not in self.classes:
+                    raise unknown(f"class in data.{option}:", name, self.classes)
+        return replace(
+            self,
+            anomalies=tuple(dict.fromkeys((*self.anomalies, *config.anomaly_classes))),
+            ignored=tuple(dict.fromkeys((*self.ignored, *config.ignore_classes))),
+        )
+
+    def targets(
+        self, classes: Collection[str] | None = None, other: int = IGNORE
+    ) -> dict[int, int]:
+        """The label of each mask value, as an id among `classes`: by default, those predicted."""
+        ids = {name: i for i, name in enumerate(self.predicted if classes is None else classes)}
+        ids |= dict.fromkeys(self.ignored, IGNORE) | dict.fromkeys(self.anomalies, ANOMALY)
+        return {
+            key: place if place < 0 else ids.get(self.classes[place], other)
+            for key, place in self.values.items()
+        }
+
+    def describe(self, most: int = 40) -> str:
+        def meaning(place: int) -> str:
+            if place < 0:
+                return _SPECIAL[place]
+            name = self.classes[place]
+            return (
+                name
+                + " (anomaly)" * (name in self.anomalies)
+                + " (ignored)" * (name in self.ignored)
+            )
+
+        entries = [
+            meaning(place) if self.drawn else f"{key_text(key)} = {meaning(place)}"
+            for key, place in sorted(self.values.items())
+        ]
+        return ", ".join(entries[:most]) + f" and {len(entries) - most} more" * (
+            len(entries) > most
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "version": _VERSION,
+            "classes": list(self.classes),
+            "values": {key_text(key): place for key, place in sorted(self.values.items())},
+            "anomalies": list(self.anomalies),
+            "ignored": list(self.ignored),
+            "named": self.named,
+            "drawn": self.drawn,
+            "reading": self.reading,
+        }
+
+    @classmethod
+    def of(cls, schema: Schema) -> "LabelMap":
+        """The mapping that a run stored. For an imported model, values are its class ids."""
+        stored = schema.labels
+        if "values" not in stored:
+            ids = {255: IGNORE} | {index: index for index in range(len(schema.classes))}
+            return cls(tuple(schema.classes), ids, named=False, drawn=True)
+        if stored.get("version", _VERSION) > _VERSION:
+            raise UserError("This run's label mapping is from a later jaxseg. Upgrade to read it.")
+        return cls(
+            classes=tuple(stored["classes"]),
+            values={parse_key(text): place for text, place in stored["values"].items()},
+            anomalies=tuple(stored["anomalies"]),
+            ignored=tuple(stored["ignored"]),
+            named=stored["named"],
+            drawn=stored["drawn"],
+            reading=stored["reading"],
+        )
+
+
+def to_labels(marks: Marks, targets: dict[int, int], file: str) -> Int16[np.ndarray, "h w"]:
+    """Looks each pixel up in `targets`. Negative values are ignored unless listed."""
+    missing = np.iinfo(np.int16).min
+    table = [targets.get(key, IGNORE if key < 0 else missing) for key in marks.keys.tolist()]
+    labels = marks.paint(np.array(table, np.int16))
+    if labels.min() == missing:
+        keys = np.unique(marks.keys[marks.indices[labels == missing]])
+        raise FileError(file, unknown_labels(keys.tolist()))
+    return labels
+
+
+def unknown_labels(keys: list[int]) -> str:
+    listed = ", ".join(map(key_text, sorted(keys)[:8])) + ", …" * (len(keys) > 8)
+    return (
+        f"has unknown labels, outside the classes: {listed}. Correct the mask, or name the value: "
+        f"--config.data.mask_values={key_text(min(keys))}=ignore."
+    )

@@ -1,0 +1,339 @@
+"""Decides, once for a whole data set, what its mask values mean, or says why it cannot."""
+
+import collections
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from jaxseg.config import DataConfig
+from jaxseg.data import standard_classes
+from jaxseg.data.catalogue import ClassList
+from jaxseg.data.example import ANOMALY, IGNORE, KNOWN
+from jaxseg.data.labels import LabelMap
+from jaxseg.data.marks import COLOUR, colour_keys, colour_of, key_text, parse_key
+from jaxseg.data.problems import MAX_CLASSES, FileError
+from jaxseg.data.survey import MaskFacts
+from jaxseg.errors import UserError
+
+_OPTION = "--config.data."
+
+
+@dataclass
+class Tally:
+    """The values in all of a data set's masks."""
+
+    pixels: collections.Counter[int] = field(default_factory=collections.Counter)
+    solid: collections.Counter[int] = field(default_factory=collections.Counter)
+    first_file: dict[int, str] = field(default_factory=dict)
+    palette: dict[int, int] = field(default_factory=dict)
+    no_data: set[int] = field(default_factory=set)
+    lossy_file: str | None = None
+    palette_clash: str | None = None
+    one_beside_255: bool = False
+
+    @classmethod
+    def of(cls, masks: Iterable[tuple[str, MaskFacts]]) -> "Tally":
+        tally = cls()
+        index_of_colour: dict[int, int] = {}
+        for file, mask in masks:
+            for key, count, solid in zip(mask.keys, mask.counts, mask.solid, strict=True):
+                if key >= 0 and (key in tally.pixels or len(tally.pixels) < 64 * MAX_CLASSES):
+                    tally.pixels[key] += count
+                    tally.solid[key] += solid
+                    tally.first_file.setdefault(key, file)
+            for key, colour in zip(mask.keys, mask.palette, strict=False):
+                recoloured = tally.palette.setdefault(key, colour) != colour
+                if index_of_colour.setdefault(colour, key) != key and recoloured:
+                    tally.palette_clash = tally.palette_clash or file
+            if mask.no_data is not None:
+                tally.no_data.add(mask.no_data)
+            tally.lossy_file = tally.lossy_file or (file if mask.lossy else None)
+            tally.one_beside_255 |= 1 in mask.keys and 255 in mask.keys
+        return tally
+
+    @property
+    def keys(self) -> list[int]:
+        return sorted(self.pixels)
+
+    def blended_keys(self) -> list[int]:
+        """Values that occur only along edges, if there are enough to show antialiasing."""
+        thin = [key for key, count in self.pixels.items() if self.solid[key] < 0.2 * count]
+        share = sum(self.pixels[key] for key in thin) / max(self.pixels.total(), 1)
+        return thin if len(thin) >= 3 and share < 0.4 else []
+
+
+def decide(tally: Tally, stated: ClassList, config: DataConfig) -> LabelMap:
+    """Raises a `FileError` that names the option to pass, where the meaning is ambiguous."""
+    explicit = {parse_key(text): name for text, name in config.mask_values.items()}
+    keys = [key for key in tally.keys if key not in explicit]
+    if config.mask_encoding == "anomalies":
+        labels = _anomalies_only(keys)
+    elif stated.drawn:
+        labels = _stated(_reordered(stated, config.classes, keys), keys)
+    else:
+        if config.classes:
+            same_count = len(config.classes) == len(stated.names)
+            stated = replace(stated if same_count else ClassList(), names=tuple(config.classes))
+        given = tuple(dict.fromkeys(name for name in explicit.values() if name != "ignore"))
+        if explicit and not stated.names and not keys:
+            labels = LabelMap(given, {})
+        else:
+            labels = _infer(tally, keys, stated, config.mask_encoding)
+    labels = _with_explicit(labels, explicit)
+    if len(set(labels.classes)) < len(labels.classes):
+        twice = collections.Counter(labels.classes).most_common(1)[0][0]
+        raise UserError(f"The class name {twice!r} is given twice. Each class needs its own.")
+    if len(labels.classes) > MAX_CLASSES:
+        raise UserError(
+            f"The data has {len(labels.classes):,} classes; the limit is {MAX_CLASSES:,}."
+        )
+    return labels
+
+
+def _infer(tally: Tally, keys: list[int], stated: ClassList, encoding: str) -> LabelMap:
+    names = stated.names
+    _refuse_blended(tally, keys, stated)
+    if encoding == "binary":
+        return _two_classes(names, {key: int(key != 0) for key in [0, *keys]})
+    if encoding == "ids":
+        return _ids(keys, stated, tally)
+    if encoding == "distinct":
+        return _in_order(keys, names, tally)
+    if tally.palette_clash:
+        raise FileError(
+            tally.palette_clash,
+            f"has its palette in another order than other masks. Pass {_OPTION}mask_encoding="
+            "colours if the colours tell the classes, or =ids if the indices do.",
+        )
+    coloured = encoding == "colours" or any(key >= COLOUR for key in keys)
+    if stated.values and not coloured:
+        return _stated(stated, keys)
+    if coloured:
+        return _colours(keys, stated, tally)
+    void = _void(tally, keys, len(names))
+    labels = _numbers([key for key in keys if key not in void], stated, tally)
+    return replace(labels, values=labels.values | dict.fromkeys(void, IGNORE))
+
+
+def _void(tally: Tally, keys: list[int], named: int) -> set[int]:
+    """No-data values, unless the class list or the lack of other values shows them to be classes."""
+    void = tally.no_data & set(keys)
+    others = len(keys) - len(void)
+    return {key for key in void if others >= 2 and not (key < named and max(keys) < named)}
+
+
+def _numbers(keys: list[int], stated: ClassList, tally: Tally) -> LabelMap:
+    names, count = stated.names, len(stated.names)
+    if by_colour := _listed_greys(keys, stated):
+        return by_colour
+    top = 65535 if 65535 in keys else 255
+    small = [key for key in keys if key != top]
+    if count <= 2 and top in keys and small in ([], [0]):
+        return _two_classes(names, {0: 0, top: 1})
+    if count <= 2 and small == [0, 1] and top == 255 in keys and not tally.one_beside_255:
+        raise FileError(
+            tally.first_file[255],
+            f"uses 255 where other masks use 1. Pass {_OPTION}mask_encoding=binary if both mean "
+            "the object, or =ids if 255 means ignore.",
+        )
+    if count == 1 and len(small) <= 2 and small[:1] == [0]:
+        return _two_classes(names, {top: IGNORE, 0: 0, max(small[-1], 1): 1})
+    largest = max(small, default=0)
+    if count and largest < count:
+        return _ids(keys, stated, tally)
+    spread = largest >= 32 and 4 * len(small) < largest < 255
+    if count:
+        if largest == count and 0 not in small:
+            ids = {top: IGNORE} | {index + 1: index for index in range(count)}
+            return LabelMap(names, ids, stated.colours)
+        if sum(key < count for key in small) > 1 or count not in (len(keys), len(small)):
+            return _ids(keys, stated, tally)  # The values past the list are unknown labels.
+        if len(keys) == count:
+            return _in_order(keys, names, tally)
+    if top in keys and spread:
+        example = ",".join(f"{key}={'ignore' if key == top else 'NAME'}" for key in keys[:8])
+        raise FileError(
+            tally.first_file[largest],
+            f"masks hold {_listed(keys)}, which is ambiguous: 255 may be a class or mean ignore. "
+            f"Pass {_OPTION}mask_encoding=distinct to make each a class, or "
+            f"{_OPTION}mask_values={example}.",
+        )
+    if not count and (largest <= 1 or (0 in small and len(small) > 2 and largest < 2 * len(small))):
+        return _ids(keys, stated, tally)
+    labels = _in_order(keys if top == 255 < largest else small, names, tally)
+    return replace(labels, values={top: IGNORE} | labels.values)
+
+
+def _listed_greys(keys: list[int], stated: ClassList) -> LabelMap | None:
+    """Grey masks read by a class list's colours, if those explain them and ids do not."""
+    listed = {key: place for place, key in enumerate(colour_keys(stated.colours).tolist())}
+    if set(keys) <= listed.keys() and max(keys, default=0) >= len(stated.names) > 0:
+        return LabelMap(stated.names, listed, stated.colours)
+    return None
+
+
+def _ids(keys: list[int], stated: ClassList, tally: Tally) -> LabelMap:
+    real = [key for key in keys if key not in (255, 65535) and key < COLOUR]
+    count = len(stated.names) or max([*real, 1]) + 1
+    if count > MAX_CLASSES and not stated.names:
+        raise FileError(
+            tally.first_file[count - 1], f"has the id {count - 1}; the limit is {MAX_CLASSES - 1}."
+        )
+    void = {key: IGNORE for key in (255, 65535) if key in keys or key == 255}
+    values = void | {index: index for index in range(count)}
+    if stated.names:
+        return LabelMap(stated.names, values, stated.colours)
+    shown = tuple(colour_of(tally.palette[i]) for i in range(count) if i in tally.palette)
+    useful = len(set(shown)) == count and any(key >= COLOUR for key in tally.palette.values())
+    return LabelMap(_made_up(range(count)), values, shown if useful else (), named=False)
+
+
+def _two_classes(names: tuple[str, ...], values: dict[int, int]) -> LabelMap:
+    if len(names) > 2:
+        raise UserError(f"Binary masks have two classes, but {len(names)} are named.")
+    classes = ("background", "foreground")[: 2 - len(names)] + names
+    if names == ("background",):
+        classes = ("background", "foreground")
+    return LabelMap(classes, values, named=bool(names))
+
+
+def _in_order(keys: list[int], names: tuple[str, ...], tally: Tally) -> LabelMap:
+    if len(keys) > MAX_CLASSES:
+        reason = f"masks hold {len(keys):,} different values; the limit is {MAX_CLASSES:,} classes."
+        raise FileError(tally.first_file[keys[-1]], reason)
+    if names and len(names) != len(keys):
+        raise UserError(
+            f"Masks hold {len(keys)} values ({_listed(keys)}), but {len(names)} classes are named. "
+            f"Pair them with {_OPTION}mask_values=VALUE=NAME,…"
+        )
+    coloured = any(key >= COLOUR for key in keys)
+    return LabelMap(
+        names or _made_up(keys),
+        {key: place for place, key in enumerate(keys)},
+        tuple(map(colour_of, keys)) if coloured else (),
+        named=bool(names),
+    )
+
+
+def _colours(keys: list[int], stated: ClassList, tally: Tally) -> LabelMap:
+    names = stated.names
+    if any(key >= COLOUR for key in stated.values):
+        return _stated(stated, keys)
+    if stated.colours:
+        return _by_table(stated)
+    distinctive = sum(key >= COLOUR for key in keys) >= 3
+    for table in (standard_classes.CITYSCAPES, standard_classes.STREETHAZARDS):
+        labels = _by_table(table)
+        if (
+            distinctive
+            and labels.values.keys() >= set(keys)
+            and len(names) in (0, len(table.names))
+        ):
+            return replace(labels, classes=names, anomalies=()) if names else labels
+    voc = colour_keys(standard_classes.VOC_COLOURS).tolist()
+    count = len(names) or len(standard_classes.VOC_NAMES)
+    if set(keys) <= {*voc[:count], voc[255]}:
+        count = len(names) or max(voc.index(key) for key in [voc[1], *keys] if key != voc[255]) + 1
+        values = {voc[255]: IGNORE} | {key: index for index, key in enumerate(voc[:count])}
+        colours = standard_classes.VOC_COLOURS[:count]
+        return LabelMap(names or _made_up(range(count)), values, colours, named=bool(names))
+    if len(keys) == 2 and keys[0] == 0 and len(names) <= 2:
+        return _two_classes(names, {0: 0, keys[1]: 1})
+    if names:
+        example = ",".join(f"{key_text(key)}=NAME" for key in keys[:12])
+        raise FileError(
+            tally.first_file[keys[-1]],
+            "masks are coloured, and the class list does not say which colour is which. Write "
+            f"`name red green blue` on its lines, or pass {_OPTION}mask_values={example}.",
+        )
+    return _in_order(keys, (), tally)
+
+
+def _by_table(table: ClassList) -> LabelMap:
+    values = {key: place for place, key in enumerate(colour_keys(table.colours).tolist())}
+    ignored = {0: IGNORE} if table is standard_classes.CITYSCAPES else {}
+    return LabelMap(table.names, ignored | values, table.colours, table.anomalies)
+
+
+def _stated(stated: ClassList, keys: list[int]) -> LabelMap:
+    void = {255: IGNORE} if 255 in keys and not stated.drawn else {}
+    anomalies = tuple(name for name in stated.anomalies if name in stated.names)
+    return LabelMap(
+        stated.names, void | stated.values, stated.colours, anomalies, drawn=stated.drawn
+    )
+
+
+def _reordered(stated: ClassList, classes: Sequence[str], keys: list[int]) -> ClassList:
+    """Shapes keep their names, so the config's classes set only their order."""
+    if not classes:
+        return stated
+    background = stated.names[0] not in classes and classes[0] in stated.names[1:]
+    names = (stated.names[0],) * background + tuple(classes)
+    places = {name: place for place, name in enumerate(names)}
+    places.setdefault(stated.names[0], 0)
+    used = {stated.values[key] for key in keys if key in stated.values}
+    for place, name in enumerate(stated.names):
+        if place in used and name not in places:
+            raise UserError(
+                f"The label {name!r} is not in data.classes. Add it, and to leave it out of "
+                f"training, pass {_OPTION}ignore_classes={name}."
+            )
+    values = {
+        key: place if place < 0 else places[stated.names[place]]
+        for key, place in stated.values.items()
+        if place < 0 or stated.names[place] in places
+    }
+    return ClassList(names, values, drawn=True)
+
+
+def _anomalies_only(keys: list[int]) -> LabelMap:
+    marked = [key for key in keys if key != 0]
+    values = {0: KNOWN} | dict.fromkeys(marked, ANOMALY)
+    return LabelMap((), values | ({255: IGNORE} if 255 in marked and len(marked) > 1 else {}))
+
+
+def _with_explicit(labels: LabelMap, explicit: dict[int, str]) -> LabelMap:
+    added = [name for name in explicit.values() if name != "ignore" and name not in labels.classes]
+    classes = (*labels.classes, *dict.fromkeys(added))
+    values = {
+        key: IGNORE if name == "ignore" else classes.index(name) for key, name in explicit.items()
+    }
+    colours = () if added else labels.colours
+    return replace(labels, classes=classes, values=labels.values | values, colours=colours)
+
+
+def _refuse_blended(tally: Tally, keys: list[int], stated: ClassList) -> None:
+    listed = {*stated.values, *colour_keys(stated.colours).tolist(), *range(len(stated.names))}
+    thin = [key for key in tally.blended_keys() if key in keys and key not in listed]
+    file = tally.lossy_file if not set(keys) <= {0, 255} else None
+    if file is None and len(thin) < 3:
+        return
+    cause = "was saved as JPEG" if file else "is antialiased or was resized smoothly"
+    raise FileError(
+        file or tally.first_file[thin[0]],
+        f"{cause}, which blends labels: masks hold {len(keys):,} values. Export them as PNG with "
+        f"hard edges, or list the true values: {_OPTION}snap_to={_listed(_peaks(tally), ',', 32)}.",
+    )
+
+
+def _peaks(tally: Tally) -> list[int]:
+    """The values that blended masks were most likely drawn with: common, solid and far apart."""
+    reach = 24 if max(tally.pixels) >= 64 else 0
+    peaks: list[int] = []
+    for key, count in tally.solid.most_common(1024):
+        distances = (
+            max(abs(a - b) for a, b in zip(colour_of(key), colour_of(peak), strict=True))
+            for peak in peaks
+        )
+        if count > 0.002 * tally.solid.total() and all(distance > reach for distance in distances):
+            peaks.append(key)
+    return sorted(peaks)
+
+
+def _made_up(keys: Sequence[int]) -> tuple[str, ...]:
+    if len(keys) == 2 and keys[0] == 0:
+        return ("background", "foreground")
+    return tuple(key_text(key) if key >= COLOUR else f"class_{key}" for key in keys)
+
+
+def _listed(keys: Sequence[int], separator: str = ", ", most: int = 12) -> str:
+    return separator.join([*map(key_text, keys[:most]), *["…"] * (len(keys) > most)])

@@ -1,0 +1,131 @@
+"""Items served as examples, whole or in blocks."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxseg.data.catalogue import Item, Pair
+from jaxseg.data.example import IGNORE, Example
+from jaxseg.data.labels import to_labels
+from jaxseg.data.marks import UNMARKED, Marks
+from jaxseg.data.parallel import in_threads
+from jaxseg.data.pixels import Header, Layout, Window
+from jaxseg.data.problems import MAX_RASTER_PIXELS, FileError
+from jaxseg.data.resizing import working_size
+from jaxseg.data.survey import Reader, Task
+
+
+class ItemSplit:
+    """The `Split` of every format."""
+
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        reader: Reader,
+        targets: dict[int, int] | None = None,
+        sizes: Sequence[tuple[int, int]] | None = None,
+    ) -> None:
+        """`targets` gives each mask value's label, and `sizes` are those before any resizing."""
+        self._tasks, self._reader, self._targets, self._sizes = tasks, reader, targets or {}, sizes
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        return [task.item.name for task in self._tasks]
+
+    @functools.cached_property
+    def paths(self) -> list[tuple[str, ...]]:
+        """Each image's files: one, one for each band, or none if it is in a record or an array."""
+        return [task.item.paths for task in self._tasks]
+
+    @functools.cached_property
+    def label_paths(self) -> list[str | None]:
+        return [task.item.label_file for task in self._tasks]
+
+    @functools.cached_property
+    def sizes(self) -> list[tuple[int, int]]:
+        """An image whose header is unreadable has size (0, 0), and raises when it is indexed."""
+        items = [task.item for task in self._tasks]
+        sizes = self._sizes or list(in_threads(size_of, items, "Measuring"))
+        return [
+            working_size(size, task.resize) if all(size) else size
+            for size, task in zip(sizes, self._tasks, strict=True)
+        ]
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def __iter__(self) -> Iterator[Example]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, index: int, /) -> Example:
+        task = self._tasks[index]
+        image, valid, indices, keys = self._reader.arrays(task)
+        assert image is not None
+        if indices is None or keys is None:
+            return Example(task.item.name, image, None, valid)
+        if valid is not None:  # Whatever a mask holds where the image has no data is no label.
+            indices = np.where(valid, indices, np.int32(len(keys)))
+            keys = np.append(keys, UNMARKED)
+        targets = self._targets | {UNMARKED: IGNORE}
+        mask = to_labels(Marks(indices, keys), targets, task.item.label_file or task.item.file)
+        return Example(task.item.name, image, mask, valid)
+
+
+def size_of(item: Item) -> tuple[int, int]:
+    header = header_of(item)
+    return (0, 0) if header is None else header.size
+
+
+def header_of(item: Item) -> Header | None:
+    """None for an unreadable image, whose fault is named when it is decoded."""
+    try:
+        return item.header()._replace(grid=None)
+    except FileError:
+        return None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Block(Item):
+    name: str
+    whole: Item
+    window: Window
+
+    @property
+    def file(self) -> str:
+        return self.whole.file
+
+    @property
+    def label_file(self) -> str | None:
+        return self.whole.label_file
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return self.whole.paths
+
+    def header(self) -> Header:
+        return Header((self.window.height, self.window.width), photo=False)
+
+    def read(self, layout: Layout) -> Pair:
+        return self.whole.read_window(layout, self.window)
+
+
+def cut(item: Item, size: tuple[int, int], block: int) -> list[Item]:
+    """Equal blocks no longer than `block`, or the item itself if it is at most twice that long."""
+    if max(size) <= 2 * block or math.prod(size) > MAX_RASTER_PIXELS:
+        return [item]
+    edges = [
+        np.linspace(0, side, math.ceil(side / block) + 1).astype(int).tolist() for side in size
+    ]
+    return [
+        Block(f"{item.name}@{top}_{left}", item, Window(top, left, bottom - top, right - left))
+        for top, bottom in itertools.pairwise(edges[0])
+        for left, right in itertools.pairwise(edges[1])
+    ]
+
+
+def whole_of(item: Item) -> Item:
+    return item.whole if isinstance(item, Block) else item
