@@ -10,6 +10,7 @@ _HOMES = {
     "Config": "jaxseg.config",
     "Predictor": "jaxseg.inference",
     "Run": "jaxseg.runs",
+    "cluster": "jaxseg.workflows.clustering",
     "evaluate": "jaxseg.evaluation",
     "load": "jaxseg.inference",
     "load_config": "jaxseg.config",

@@ -14,6 +14,7 @@ COMMANDS = {
     "score": "Score masks or anomaly maps made by any tool.",
     "export": "Write a run as a PyTorch folder or an ONNX file, checked against the run.",
     "import": "Turn an smp, torchvision or transformers model into a run.",
+    "cluster": "Segment pictures by k-means, with no labels and no training.",
     "models": "List the encoders and decoders, with their sizes and weights.",
 }
 
