@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxseg.data.example import IGNORE
+from jaxseg.data.example import ANOMALY, IGNORE
 from jaxseg.data.labels import unknown_labels
 from jaxseg.data.meaning import Tally
 from jaxseg.data.problems import Problem
@@ -82,4 +82,5 @@ def class_pixels(entries: Iterable[Entry], targets: dict[int, int], classes: int
 
 def serve(entries: Sequence[Entry], reader: Reader, targets: dict[int, int]) -> ItemSplit:
     sizes = [entry.facts.size for entry in entries]
-    return ItemSplit([entry.task for entry in entries], reader, targets, sizes)
+    has_anomalies = count_labels(entries, targets)[ANOMALY] > 0
+    return ItemSplit([entry.task for entry in entries], reader, targets, sizes, has_anomalies)

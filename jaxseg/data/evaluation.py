@@ -11,7 +11,7 @@ from jaxseg.data import checks
 from jaxseg.data.cache import Cache
 from jaxseg.data.catalogue import SPLITS, UNSPLIT, Catalogue, ClassList, Item
 from jaxseg.data.checks import Entry
-from jaxseg.data.example import ANOMALY, KNOWN, Schema, Split
+from jaxseg.data.example import ANOMALY, KNOWN, Schema
 from jaxseg.data.formats import open_catalogue
 from jaxseg.data.labels import LabelMap
 from jaxseg.data.marks import key_text, parse_key
@@ -19,7 +19,7 @@ from jaxseg.data.meaning import Tally, decide
 from jaxseg.data.parallel import Hosts, in_threads
 from jaxseg.data.pixels import Layout
 from jaxseg.data.problems import stop_or_warn
-from jaxseg.data.splits import cut, size_of
+from jaxseg.data.splits import ItemSplit, cut, size_of
 from jaxseg.data.survey import Reader, Task, survey
 from jaxseg.data.training import WHOLE_BLOCK
 from jaxseg.errors import UserError, unknown
@@ -33,7 +33,7 @@ _ANOMALY_SET = re.compile(r"anomal|obstacle|lost.?and.?found|fishyscapes|\bood\b
 class EvaluationData:
     schema: Schema
     split_name: str
-    examples: Split
+    examples: ItemSplit
     """At label size."""
     has_anomalies: bool
     has_classes: bool

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from jaxtyping import Int16
 
 from jaxseg.data.catalogue import Item, Pair
-from jaxseg.data.example import IGNORE, Example
+from jaxseg.data.example import Example
 from jaxseg.data.labels import to_labels
 from jaxseg.data.marks import UNMARKED, Marks
 from jaxseg.data.parallel import in_threads
@@ -28,9 +29,15 @@ class ItemSplit:
         reader: Reader,
         targets: dict[int, int] | None = None,
         sizes: Sequence[tuple[int, int]] | None = None,
+        has_anomalies: bool = False,
     ) -> None:
         """`targets` gives each mask value's label, and `sizes` are those before any resizing."""
         self._tasks, self._reader, self._targets, self._sizes = tasks, reader, targets or {}, sizes
+        self.has_anomalies = has_anomalies
+
+    @functools.cached_property
+    def items(self) -> list[Item]:
+        return [task.item for task in self._tasks]
 
     @functools.cached_property
     def names(self) -> list[str]:
@@ -48,8 +55,7 @@ class ItemSplit:
     @functools.cached_property
     def sizes(self) -> list[tuple[int, int]]:
         """An image whose header is unreadable has size (0, 0), and raises when it is indexed."""
-        items = [task.item for task in self._tasks]
-        sizes = self._sizes or list(in_threads(size_of, items, "Measuring"))
+        sizes = self._sizes or list(in_threads(size_of, self.items, "Measuring"))
         return [
             working_size(size, task.resize) if all(size) else size
             for size, task in zip(sizes, self._tasks, strict=True)
@@ -67,12 +73,23 @@ class ItemSplit:
         assert image is not None
         if indices is None or keys is None:
             return Example(task.item.name, image, None, valid)
-        if valid is not None:  # Whatever a mask holds where the image has no data is no label.
-            indices = np.where(valid, indices, np.int32(len(keys)))
-            keys = np.append(keys, UNMARKED)
-        targets = self._targets | {UNMARKED: IGNORE}
-        mask = to_labels(Marks(indices, keys), targets, task.item.label_file or task.item.file)
+        mask = self._labels(task.item, Marks(indices, keys), valid)
         return Example(task.item.name, image, mask, valid)
+
+    def mask(self, index: int) -> Int16[np.ndarray, "height width"] | None:
+        """An example's labels. The image is decoded only if it may have no-data, as TIFFs can."""
+        item, resize = self._tasks[index]
+        photo = item.paths and not item.paths[0].lower().endswith((".tif", ".tiff"))
+        if resize or not photo or self._reader.cache is not None:
+            return self[index].mask
+        marks = self._reader.marks(item)
+        return marks and self._labels(item, marks, None)
+
+    def _labels(self, item: Item, marks: Marks, valid: np.ndarray | None) -> np.ndarray:
+        if valid is not None:  # Whatever a mask holds where the image has no data is no label.
+            indices = np.where(valid, marks.indices, np.int32(len(marks.keys)))
+            marks = Marks(indices, np.append(marks.keys, UNMARKED))
+        return to_labels(marks, self._targets, item.label_file or item.file)
 
 
 def size_of(item: Item) -> tuple[int, int]:

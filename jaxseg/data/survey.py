@@ -88,12 +88,15 @@ class Reader:
 
     def examine_mask(self, task: Task) -> Facts:
         try:
-            marks = task.item.read_marks()
+            marks = self.marks(task.item)
         except FileError as error:
             return Facts(error.problem)
         assert marks is not None
-        marks = self._adjust(marks)
         return Facts(size=marks.indices.shape, mask=_mask_facts(marks, None, marks.indices, None))
+
+    def marks(self, item: Item) -> Marks | None:
+        marks = item.read_marks()
+        return marks and self._adjust(marks)
 
     def _decode(self, item: Item) -> Pair:
         pixels, marks = item.read(self.layout)

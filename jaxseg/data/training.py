@@ -16,7 +16,7 @@ from jaxseg.data import checks
 from jaxseg.data.cache import Cache
 from jaxseg.data.catalogue import UNSPLIT, Catalogue, Item
 from jaxseg.data.checks import Entry
-from jaxseg.data.example import Schema, Split
+from jaxseg.data.example import Schema
 from jaxseg.data.formats import open_catalogue
 from jaxseg.data.labels import LabelMap
 from jaxseg.data.meaning import decide
@@ -41,12 +41,12 @@ _ENOUGH_IMAGES = 5
 @dataclass(frozen=True)
 class TrainingData:
     schema: Schema
-    train: Split
+    train: ItemSplit
     """At the working resolution."""
-    validation: Split
+    validation: ItemSplit
     """At label size. Empty only when nothing can be spared."""
-    test: Split | None
-    unlabelled: Split | None
+    test: ItemSplit | None
+    unlabelled: ItemSplit | None
     class_pixels: Int[np.ndarray, " classes"]
     fingerprint: str
     """Changes with the training and validation images and labels, and with nothing else."""

@@ -16,7 +16,8 @@ IMAGE_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff"),
     *(".bmp", ".gif", ".webp", ".jp2", ".ppm", ".pgm"),
 )
-_STRAY_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
+_STRAY_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found")
+_OUTPUT_MARKERS = ("ensemble.json", ".jaxseg-predictions.json")
 
 
 @dataclass(frozen=True)
@@ -63,19 +64,19 @@ def _walk(path: str, folder: str, above: frozenset[int]) -> Iterator[tuple[str, 
     names, below = [], []
     with os.scandir(path) as entries:
         for entry in entries:
-            if not entry.name.startswith("."):
-                (below if entry.is_dir() else names).append(entry.name)
-    if _is_run(names, below) and folder:
+            (below if entry.is_dir() else names).append(entry.name)
+    if folder and _is_output({*names, *below}):
         return
-    yield folder, sorted(names)
+    yield folder, sorted(name for name in names if name[0] != ".")
     for name in below:
-        if name not in _STRAY_FOLDERS and name != "lost+found":
+        if name[0] != "." and name not in _STRAY_FOLDERS:
             yield from _walk(f"{path}/{name}", posixpath.join(folder, name), above | {identity})
 
 
-def _is_run(names: list[str], folders: list[str]) -> bool:
-    """`--data .` leaves its run folder inside the data, and that must not change the data."""
-    return "config.json" in names and ("checkpoints" in folders or "metrics.jsonl" in names)
+def _is_output(names: set[str]) -> bool:
+    """`--data .` leaves runs and predictions inside the data, which must not change the data."""
+    run = "config.json" in names and not names.isdisjoint({"checkpoints", "metrics.jsonl", ".lock"})
+    return run or names == {".lock"} or not names.isdisjoint(_OUTPUT_MARKERS)
 
 
 def _walk_remote(root: epath.Path) -> Iterator[tuple[str, list[str]]]:
