@@ -1,0 +1,40 @@
+"""From an anomaly map to an answer: which pixels are unknown, and which regions they make."""
+
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float, Int32
+
+Mask = Bool[np.ndarray, "height width"]
+
+
+class Alarm(NamedTuple):
+    """Calls a pixel unknown where the named score is above the threshold."""
+
+    score: str
+    threshold: float
+    false_alarms: float
+    """The share of known validation pixels that are above it."""
+
+
+def components(mask: Mask) -> tuple[Int32[np.ndarray, "height width"], int]:
+    """Numbers from 1 the regions of pixels that touch at a side or a corner, and counts them."""
+    count, labels = cv2.connectedComponents(np.ascontiguousarray(mask).view(np.uint8))
+    return labels, count - 1  # type: ignore[return-value]
+
+
+def list_regions(unknown: Mask, score: Float[np.ndarray, "height width"]) -> list[dict[str, Any]]:
+    """Each region's box (left, top, width, height), area, and mean and highest score.
+
+    The most anomalous comes first.
+    """
+    count, labels, facts, _ = cv2.connectedComponentsWithStats(unknown.astype(np.uint8))
+    owners, values = labels[unknown], score[unknown]
+    totals, peaks = np.bincount(owners, values, count), np.full(count, -np.inf, values.dtype)
+    np.maximum.at(peaks, owners, values)
+    regions = [
+        {"box": box, "area": area, "score": float(total / area), "peak": float(peak)}
+        for (*box, area), total, peak in zip(facts[1:].tolist(), totals[1:], peaks[1:], strict=True)
+    ]
+    return sorted(regions, key=lambda region: -region["score"])
