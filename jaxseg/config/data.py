@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from jaxseg.config.limits import bounded
+
 
 @dataclass(kw_only=True, slots=True)
 class DataConfig:
@@ -18,6 +20,14 @@ class DataConfig:
     """Classes that are neither trained on nor scored."""
     validation_share: float = 0.1
     """The share of images set aside when the data has no validation split."""
+    fold: int | None = bounded(None, 0)
+    """Validate on this fold of the training images, counted from 0, and train on the others."""
+    folds: int | None = bounded(None, 2, 1000)
+    """How many folds there are: by default 5, and 3 in `jaxseg clean`."""
+    group_by: str | None = None
+    """A column of `metadata`, or `folder`. Images that share its value stay in one fold."""
+    metadata: str | None = None
+    """A CSV table with a row for each image. By default, those in the data's top folder."""
     split: Literal["auto", "train", "validation", "test", "all"] = "auto"
     """What to evaluate. `auto` is test, else validation, else what the run did not train on."""
 

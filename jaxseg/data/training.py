@@ -12,7 +12,7 @@ import xxhash
 from jaxtyping import Int
 
 from jaxseg.config import DataConfig
-from jaxseg.data import checks
+from jaxseg.data import checks, folds
 from jaxseg.data.cache import Cache
 from jaxseg.data.catalogue import UNSPLIT, Catalogue, Item
 from jaxseg.data.checks import Entry
@@ -69,6 +69,8 @@ def prepare_training(
     a pair of arrays, a sequence of pairs, or a dict of those by split. With several hosts, each
     reads its `share` (index, count) of the files, and `gather` exchanges what they found.
     """
+    if isinstance(source, TrainingData):  # Workflows read once, and train on several parts.
+        return source
     if not 0 <= config.validation_share < 1:
         raise UserError(f"data.validation_share is {config.validation_share}; use 0 to below 1.")
     hosts = Hosts(*share, gather)
@@ -113,6 +115,8 @@ def _plan(
 ) -> tuple[list[tuple[str, Task]], int | None, int]:
     """Chooses the working resolution, the blocks and the validation images from headers alone."""
     train, validation, test = _training_splits(catalogue, config)
+    if config.fold is not None:
+        validation, test = [], []
     sample = train[:: -(-len(train) // _HEADERS_SAMPLED)]
     headers = dict(zip(sample, _headers(sample, hosts), strict=True))
     resize = choose_resize(config, [each for each in headers.values() if each], longest_side)
@@ -137,7 +141,7 @@ def _plan(
     validation, test = blocks(validation, WHOLE_BLOCK), blocks(test, WHOLE_BLOCK)
     if not validation:
         train = train if len(train) >= _ENOUGH_IMAGES else blocks(train, block)
-        aside = _set_aside([item.name for item in train], config.validation_share, seed)
+        aside = folds.validation_indices(train, config, seed)
         validation = blocks([train[index] for index in sorted(aside)], block)
         train = [item for index, item in enumerate(train) if index not in aside]
     plan = [("train", Task(item, resize)) for item in blocks(train, block)]
@@ -168,13 +172,6 @@ def _headers(items: Sequence[Item], hosts: Hosts) -> list[Header | None]:
     return hosts.map(header_of, items, "Measuring", revive)
 
 
-def _set_aside(names: Sequence[str], share: float, seed: int) -> set[int]:
-    """Chosen by a hash of each name, so adding images hardly changes the choice."""
-    count = min(max(round(share * len(names)), share > 0), len(names) - 1)
-    ranks = [xxhash.xxh3_64_intdigest(ascii((seed, name)).encode()) for name in names]
-    return set(sorted(range(len(names)), key=ranks.__getitem__)[:count])
-
-
 def _without_duplicates(
     entries: Sequence[Entry],
 ) -> tuple[list[Entry], list[Entry], list[Entry], list[Problem]]:
@@ -198,7 +195,7 @@ def _spare(
 ) -> tuple[list[Entry], list[Entry]]:
     """Sets images aside after all, when those meant for validation were of no use."""
     distinct = list({entry.facts.digest: entry for entry in train}.values())
-    aside = _set_aside([entry.task.item.name for entry in distinct], config.validation_share, seed)
+    aside = folds.validation_indices([entry.task.item for entry in distinct], config, seed)
     tasks = [Task(distinct[index].task.item) for index in sorted(aside)]
     facts = hosts.map(reader.examine, tasks, "Reading", Facts.revive)
     digests = {each.digest for each in facts}

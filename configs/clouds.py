@@ -1,0 +1,44 @@
+"""Cloud Cover (DrivenData): cloud masks for Sentinel-2 chips of four bands, by three UNets.
+
+    jaxseg clean --config clouds --data DIR --out cleaned
+    jaxseg train --config clouds --data cleaned/data
+    jaxseg predict runs/clouds --input DIR/test_features --out predictions --tta flips
+
+The competition's winner had a cloud IoU of 0.8974. No figure on the full set has been measured with
+jaxseg. Sized for an accelerator.
+"""
+
+from jaxseg.config import (
+    AugmentConfig,
+    Config,
+    DataConfig,
+    EvaluateConfig,
+    ModelConfig,
+    TrainConfig,
+)
+
+ENCODERS = ("resnet34", "efficientnet_b1", "resnext50_32x4d")
+
+
+def get_config() -> dict[str, Config]:
+    return {
+        encoder: Config(
+            seed=0,  # One for all, so that no member trains on another's validation images.
+            data=DataConfig(resize="none"),
+            model=ModelConfig(encoder=encoder, decoder="unet"),
+            train=TrainConfig(
+                epochs=31,
+                least_batch_size=16,
+                crop=512,
+                loss=("cross_entropy",),
+                learning_rate=8.3e-5,
+                encoder_rate=1.0,
+                warmup=0.0,
+            ),
+            augment=AugmentConfig(
+                scale=(1.0, 1.0), vertical_flip=True, colour=(0.0, 0.0, 0.0, 0.0)
+            ),
+            evaluate=EvaluateConfig(tta="flips"),
+        )
+        for encoder in ENCODERS
+    }

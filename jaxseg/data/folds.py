@@ -1,0 +1,140 @@
+"""Choosing validation images and cross-validation folds, without parting related images."""
+
+import collections
+import csv
+import posixpath
+from collections.abc import Sequence
+
+import xxhash
+from etils import epath
+
+from jaxseg.config import DataConfig
+from jaxseg.data.catalogue import Item
+from jaxseg.data.formats.listing import IMAGE_SUFFIXES, read_lines
+from jaxseg.data.problems import FileError, blame
+from jaxseg.data.splits import whole_of
+from jaxseg.errors import UserError, unknown
+
+_USUAL_FOLDS = 5
+_BY_FOLDER = "folder"
+
+Rows = list[dict[str, str]]
+
+
+def validation_indices(items: Sequence[Item], config: DataConfig, seed: int) -> set[int]:
+    """The items in `config.fold`, or else those to set aside as `config.validation_share`."""
+    if config.fold is None and not config.validation_share:
+        return set()
+    groups = groups_of(items, config)
+    if config.fold is None:
+        return set_aside(groups, config.validation_share, seed)
+    count = config.folds or _USUAL_FOLDS
+    if config.fold >= count:
+        raise UserError(f"data.fold is {config.fold}, but {count} folds go from 0 to {count - 1}.")
+    return {i for i, fold in enumerate(deal(groups, count, seed)) if fold == config.fold}
+
+
+def set_aside(groups: Sequence[str], share: float, seed: int) -> set[int]:
+    """Chosen by a hash of each group's name, so adding images hardly changes the choice."""
+    sizes = collections.Counter(groups)
+    wanted, chosen = max(round(share * len(groups)), share > 0), set[str]()
+    for group in sorted(sizes, key=lambda group: _rank(group, seed))[:-1]:
+        if sizes[group] < 2 * wanted:
+            chosen.add(group)
+            wanted -= sizes[group]
+    if share and not chosen and len(sizes) > 1:
+        chosen = {min(sizes, key=lambda group: (sizes[group], _rank(group, seed)))}
+    return {index for index, group in enumerate(groups) if group in chosen}
+
+
+def deal(groups: Sequence[str], count: int, seed: int) -> list[int]:
+    """Each image's fold. The largest groups go first, each to the fold with the fewest images."""
+    sizes = collections.Counter(groups)
+    if len(sizes) < count:
+        raise UserError(
+            f"{count} folds need {count} images or groups of images, but there are {len(sizes)}. "
+            "Lower data.folds, or add images."
+        )
+    totals, folds = [0] * count, {}
+    for group in sorted(sizes, key=lambda group: (-sizes[group], _rank(group, seed))):
+        folds[group] = fold = totals.index(min(totals))
+        totals[fold] += sizes[group]
+    return [folds[group] for group in groups]
+
+
+def _rank(group: str, seed: int) -> int:
+    return xxhash.xxh3_64_intdigest(ascii((seed, group)).encode())
+
+
+def groups_of(items: Sequence[Item], config: DataConfig) -> list[str]:
+    """Each item's value of `config.group_by`. Without one, each item is a group of its own."""
+    if config.group_by is None:
+        return [item.name for item in items]
+    names = [whole_of(item).name for item in items]
+    if config.group_by == _BY_FOLDER and not config.metadata:
+        groups = [posixpath.dirname(name) for name in names]
+    else:
+        groups = _look_up(names, config.group_by, _tables(config, config.group_by))
+    if len(set(groups)) == 1:
+        raise UserError(f"data.group_by: every image has the {config.group_by} {groups[0]!r}.")
+    return groups
+
+
+def _tables(config: DataConfig, column: str) -> dict[str, Rows]:
+    """The tables that have this column: the one that is named, or those beside the data."""
+    root = epath.Path(config.path or ".").expanduser()
+    root = root if root.is_dir() else root.parent
+    if config.metadata:
+        given = epath.Path(config.metadata).expanduser()
+        files = [given if given.exists() else root / config.metadata]
+    else:
+        found = root.iterdir() if config.path else ()
+        files = sorted(f for f in found if f.suffix.lower() == ".csv" and f.name[0] != ".")
+    tables = {str(file): _read_table(str(file)) for file in files}
+    columns = [name for rows in tables.values() for row in rows[:1] for name in row]
+    if not columns:
+        raise UserError(
+            f"data.group_by={column} needs a CSV table with a row for each image. Put it in "
+            f"{root}, or name it with --config.data.metadata=FILE."
+        )
+    if column not in columns:
+        raise unknown("column for data.group_by:", column, dict.fromkeys(columns))
+    return {file: rows for file, rows in tables.items() if rows and column in rows[0]}
+
+
+def _read_table(file: str) -> Rows:
+    lines = [line for line in read_lines(file) if line.strip(",;\t ")]
+    if not lines:
+        return []
+    with blame(file, "a CSV table"):
+        header, *rows = csv.reader(lines, delimiter=max(",;\t", key=lines[0].count))
+    names, blank = [name.strip() for name in header], [""] * len(header)
+    return [dict(zip(names, map(str.strip, row + blank), strict=False)) for row in rows]
+
+
+def _look_up(names: Sequence[str], column: str, tables: dict[str, Rows]) -> list[str]:
+    """Finds each image in whichever column of a table names the most images."""
+    known = {spelling for name in names for spelling in (name, posixpath.basename(name))}
+    values = collections.defaultdict[str, set[str]](set)
+    for rows in tables.values():
+        keys = {key: [_image_in(row[key], known) for row in rows] for key in rows[0]}
+        images = max(keys.values(), key=lambda found: len(set(found) - {None}))
+        for image, row in zip(images, rows, strict=True):
+            if image is not None and row[column]:
+                values[image].add(row[column])
+    groups = []
+    for name in names:
+        found = values.get(name) or values.get(posixpath.basename(name), set())
+        if len(found) != 1:
+            fault = f"more than one {column}" if found else f"no {column}"
+            raise FileError(" or ".join(tables), f"has {fault} for the image {name!r}.")
+        groups.append(min(found))
+    return groups
+
+
+def _image_in(cell: str, known: set[str]) -> str | None:
+    """A table may give an image's name, its file's name or a path that ends in either."""
+    stem, suffix = posixpath.splitext(cell)
+    parts = (stem if suffix.lower() in IMAGE_SUFFIXES else cell).replace("\\", "/").split("/")
+    endings = ("/".join(parts[start:]) for start in range(len(parts)))
+    return next((ending for ending in endings if ending in known), None)
