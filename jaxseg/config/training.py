@@ -26,6 +26,8 @@ class TrainConfig:
     """One for each class. `balanced` weighs a class by the inverse square root of its share."""
     label_smoothing: float = bounded(0.0, 0, 1)
     focal_gamma: float = bounded(2.0, 0)
+    outlier_weight: float = bounded(0.5, 0)
+    """Of the loss on the objects that `augment.outliers` pastes."""
 
     optimizer: Literal["adam", "adamw", "radam", "sgd"] = "adam"
     learning_rate: float = bounded(2e-3, above=0)
@@ -84,6 +86,12 @@ class AugmentConfig:
     """Jitter of brightness, contrast, saturation and hue. By default mild, and for photos only."""
     copy_paste: float = bounded(0.0, 0, 1)
     """The chance that an example gets some classes' pixels from its neighbour in the batch."""
+    outliers: str | None = None
+    """Paste foreign objects, which the model learns to doubt: `shapes`, or a folder of pictures."""
+    outlier_chance: float = bounded(0.5, 0, 1)
+    """The chance that an example gets one."""
+    outlier_size: tuple[float, float] = bounded((0.1, 0.6), above=0)
+    """The range of an outlier's longer side, as a share of the crop's."""
 
 
 @dataclass(kw_only=True, slots=True)

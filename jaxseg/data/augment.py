@@ -11,13 +11,22 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Num
 
 from jaxseg.config import AugmentConfig
-from jaxseg.data.example import IGNORE, Schema
+from jaxseg.data.example import IGNORE, OUTLIER, Schema
+from jaxseg.data.outliers import Stock
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 _RGB_TO_YIQ = np.array([_LUMA, (0.596, -0.274, -0.322), (0.211, -0.523, 0.312)])
 
 Images = Float[Array, "batch crop crop bands"]
 Masks = Int[Array, "batch crop crop"]
+
+
+class Outliers(NamedTuple):
+    """One object for each example. Where there is to be none, its outline is empty."""
+
+    pixels: Num[ArrayLike, "batch side side bands"]
+    outlines: Bool[ArrayLike, "batch side side"]
+    affine: Float[ArrayLike, "batch 2 3"]
 
 
 class Augmentation(NamedTuple):
@@ -31,6 +40,7 @@ class Augmentation(NamedTuple):
     """Applied to the crop's mean pixel, and added."""
     pasted: Bool[ArrayLike, "batch classes"] | None
     """The classes that each example takes from the one before it."""
+    outliers: Outliers | None = None
 
 
 def draw(
@@ -39,6 +49,7 @@ def draw(
     sizes: Int[np.ndarray, "batch 2"],
     crop: int,
     schema: Schema,
+    stock: Stock | None = None,
 ) -> Augmentation:
     affine = _draw_windows(config, rng, sizes, crop)
     colour, colour_of_mean = _draw_colours(config, rng, len(sizes), schema.bands)
@@ -46,7 +57,8 @@ def draw(
     if config.copy_paste:
         pasted = _draw_pasted(config.copy_paste, rng, len(sizes), len(schema.classes))
     floats = (array.astype(np.float32) for array in (affine, colour, colour_of_mean))
-    return Augmentation(sizes.astype(np.int32), *floats, pasted)  # type: ignore[call-arg]
+    outliers = stock and _draw_outliers(config, rng, len(sizes), crop, stock)
+    return Augmentation(sizes.astype(np.int32), *floats, pasted, outliers)  # type: ignore[call-arg]
 
 
 def _draw_windows(
@@ -92,6 +104,19 @@ def _draw_pasted(
     return pasted & (rng.random((count, 1)) < chance)
 
 
+def _draw_outliers(
+    config: AugmentConfig, rng: np.random.Generator, count: int, crop: int, stock: Stock
+) -> Outliers:
+    chosen, side = rng.integers(len(stock.pixels), size=count), stock.pixels.shape[1]
+    wanted = rng.random((count, 1, 1)) < config.outlier_chance
+    length = crop * np.exp(rng.uniform(*np.log(sorted(config.outlier_size)), (count, 1, 1)))
+    signs = np.stack([np.ones(count), rng.choice((-1, 1), count)], axis=1)[:, None]
+    linear = _rotations(rng.uniform(-0.4, 0.4, count)) * signs * side / length
+    centre = crop * rng.uniform(-0.45, 0.45, (count, 2, 1))
+    affine = np.concatenate([linear, side / 2 - linear @ centre], axis=-1).astype(np.float32)
+    return Outliers(stock.pixels[chosen], stock.outlines[chosen] & wanted, affine)
+
+
 def _rotations(angles: Float[np.ndarray, " batch"]) -> Float[np.ndarray, "batch 2 2"]:
     cos, sin = np.cos(angles), np.sin(angles)
     return np.stack([cos, -sin, sin, cos], axis=-1).reshape(-1, 2, 2)
@@ -109,7 +134,13 @@ def augment(
     """Normalised crops and their labels. What lies outside a frame is 0 and `IGNORE`."""
 
     def one(image: Array, mask: Array, drawn: Augmentation) -> tuple[Array, Array]:
-        pixels, labels, inside = _resample(image, mask, drawn, crop)
+        pixels, labels, inside = _resample(image, mask, drawn.size, drawn.affine, crop)
+        if drawn.outliers is not None:
+            picture, outline, affine = map(jnp.asarray, drawn.outliers)
+            foreign, within, near = _resample(picture, outline, outline.shape, affine, crop)
+            covered = near & (within > 0)
+            pixels = jnp.where(covered[..., None], foreign, pixels)
+            labels = jnp.where(covered, OUTLIER, labels)
         pixels = _recolour(pixels, drawn)
         if image.dtype == jnp.uint8:
             pixels = pixels.clip(0, 255)
@@ -127,15 +158,14 @@ def augment(
 def _resample(
     image: Num[Array, "height width bands"],
     mask: Int[Array, "height width"],
-    drawn: Augmentation,
+    size: Int[ArrayLike, " 2"] | tuple[int, ...],
+    affine: Float[ArrayLike, "2 3"],
     crop: int,
 ) -> tuple[Float[Array, "crop crop bands"], Int[Array, "crop crop"], Bool[Array, "crop crop"]]:
-    height, width = jnp.asarray(drawn.size)
+    height, width = jnp.asarray(size)
     offsets = jnp.arange(crop, dtype=jnp.float32) - (crop - 1) / 2
     # Written out, as a matrix product would round to bfloat16 on a TPU.
-    y, x = (
-        a * offsets[:, None] + b * offsets[None, :] + c for a, b, c in jnp.asarray(drawn.affine)
-    )
+    y, x = (a * offsets[:, None] + b * offsets[None, :] + c for a, b, c in jnp.asarray(affine))
 
     def at(source: Array, rows: Array, columns: Array) -> Array:
         rows = rows.astype(jnp.int32).clip(0, height - 1)

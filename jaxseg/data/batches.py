@@ -15,6 +15,7 @@ from jaxseg import sharding
 from jaxseg.config import AugmentConfig
 from jaxseg.data import augment
 from jaxseg.data.example import Schema, Split
+from jaxseg.data.outliers import Stock
 
 _PREFETCHED_BATCHES = 4
 
@@ -44,9 +45,10 @@ class Batches:
         crop: int,
         seed: int,
         device_bytes: float,
+        outliers: Stock | None = None,
     ) -> None:
         self._examples, self._schema, self._config = examples, schema, config
-        self._size, self._crop, self._seed = size, crop, seed
+        self._size, self._crop, self._seed, self._outliers = size, crop, seed, outliers
         self._sharding = sharding.by_batch(mesh)
         self._sizes = np.array(examples.sizes)
         self._canvas = tuple(int(side) for side in self._sizes.max(axis=0))
@@ -77,7 +79,9 @@ class Batches:
             [_order(self._seed, e, len(self._sizes))[i] for e, i in places], np.int32
         )
         rng = np.random.default_rng((self._seed, 1, number))
-        drawn = augment.draw(self._config, rng, self._sizes[indices], self._crop, self._schema)
+        drawn = augment.draw(
+            self._config, rng, self._sizes[indices], self._crop, self._schema, self._outliers
+        )
         shards = self._sharding.addressable_devices_indices_map(indices.shape).values()
         mine = np.unique(np.concatenate([np.arange(self._size)[shard] for shard in shards]))
         pixels = indices if self.resident else self._load(indices[mine])

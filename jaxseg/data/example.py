@@ -13,6 +13,8 @@ ANOMALY = -2
 """The label of a pixel that is not trained on, and is scored as an unknown object."""
 KNOWN = -3
 """In a set that marks only anomalies, the label of the other pixels: no anomaly, class untold."""
+OUTLIER = -4
+"""The label of an object that augmentation pasted in, for the model to learn to doubt."""
 
 
 @dataclass(frozen=True)

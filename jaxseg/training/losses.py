@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from jaxseg.data.example import OUTLIER
+
 Scalar = Float[Array, ""]
 PerClass = Float[Array, "batch height width classes"]
 _PIXELS = (0, 1, 2)
@@ -17,6 +19,7 @@ class LossSettings(NamedTuple):
     class_weights: Float[ArrayLike, " classes"]
     label_smoothing: Float[ArrayLike, ""]
     focal_gamma: Float[ArrayLike, ""]
+    outlier_weight: Float[ArrayLike, ""] = 0.0
 
 
 def total_loss(
@@ -32,6 +35,19 @@ def total_loss(
         terms = [term.removeprefix("binary_") for term in terms]
     target = jax.nn.one_hot(labels, logits.shape[-1])
     return sum((_TERMS[term](logits, target, settings) for term in terms), jnp.zeros(()))
+
+
+def outlier_loss(
+    logits: Float[Array, "batch height width outputs"],
+    labels: Int[Array, "batch height width"],
+    settings: LossSettings,
+) -> Scalar:
+    """On pasted outliers, how far the probabilities are from even (Dhamija et al. 2018)."""
+    if logits.shape[-1] == 1:
+        logits = jnp.concatenate([jnp.zeros_like(logits), logits], axis=-1)
+    divergence = jax.nn.logsumexp(logits, -1) - logits.mean(-1) - jnp.log(logits.shape[-1])
+    pasted = labels == OUTLIER
+    return settings.outlier_weight * _ratio((divergence * pasted).sum(), pasted.sum())
 
 
 def _cross_entropy(logits: PerClass, target: PerClass, settings: LossSettings) -> Scalar:
