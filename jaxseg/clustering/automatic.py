@@ -84,9 +84,10 @@ def _measure(pieces: Pieces) -> _Scene:
         pieces.contrasts**2 + np.sum((tint[pieces.pairs[0]] - tint[pieces.pairs[1]]) ** 2, 1) / 4
     )
     costs = _OUTLINE_COST * (0.2 + 0.8 / (1 + edges / _DISTINCT**2))
-    return _Scene(
-        pieces, light[:, 0] - ground[0], tint - ground[1:], ground[1:], jury, alike, costs
-    )
+    # Other bands than red, green and blue are scaled one by one, so they have no grey and no hue.
+    ground_tint = ground[1:] * (tint.shape[1] == 3)
+    light, tint = light[:, 0] - ground[0], tint - ground[1:]
+    return _Scene(pieces, light, tint, ground_tint, jury, alike, costs)
 
 
 def _likeness(
@@ -103,6 +104,8 @@ def _find_shadow(scene: _Scene) -> Chosen:
     # Lit only by the sky and the ground around it, a shadow may be deeper in colour, never greyer.
     deeper = np.clip(scene.tint @ scene.hue, 0, -light.clip(max=0))
     stray = np.linalg.norm(scene.tint - deeper[:, None] * scene.hue, axis=1) - deeper / 2
+    # On ground with no hue, the sky may tint it any way.
+    stray -= 0.5 * (1 - np.linalg.norm(scene.hue)) * -light.clip(-1, 0)
     lit = np.hypot(light, np.linalg.norm(scene.tint, axis=1)) < 1.5 * _DISTINCT
     shadow = np.zeros_like(lit)
     candidates = scene.select((_SHADE - light) / 0.15, 1 - 2 * stray / _DISTINCT)

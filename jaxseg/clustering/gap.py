@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
-from jaxseg.clustering.lloyd import ROUGH_SAMPLE, Distance, Points, rough_kmeans, unit
+from jaxseg.clustering.lloyd import Distance, Points, rough_kmeans, rough_size, unit
 
 _REFERENCES = 10
+_TRIES = 4
+"""Real data has worse local minima than uniform data, and one would look like a dip in the gap."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,8 @@ def gap_statistic(
 ) -> GapCurve:
     """Compares the log inertia of a sample with that of uniform points in its principal box."""
     generator = np.random.default_rng(seed)
-    sample = points[generator.choice(len(points), min(len(points), ROUGH_SAMPLE), replace=False)]
+    size = min(len(points), rough_size(max_k))
+    sample = points[generator.choice(len(points), size, replace=False)]
     sample = (unit(sample) if distance == "cosine" else sample).astype(float)
     mean = sample.mean(0)
     axes = np.linalg.svd(sample - mean, full_matrices=False)[2]
@@ -42,8 +45,9 @@ def gap_statistic(
     references = generator.uniform(turned.min(0), turned.max(0), (_REFERENCES, *turned.shape))
     inertias = [
         [rough_kmeans(each, k, max_k, distance, generator)[1] for k in range(1, max_k + 1)]
-        for each in (sample, *(references @ axes + mean))
+        for each in (*[sample] * _TRIES, *(references @ axes + mean))
     ]
     # A perfect fit has no logarithm, and what is under the floor is rounding.
     logs = np.log(np.maximum(inertias, 1e-9 * np.sum(sample**2) + 1e-30))
-    return GapCurve(logs[1:].mean(0) - logs[0], logs[1:].std(0) * (1 + 1 / _REFERENCES) ** 0.5)
+    observed, uniform = logs[:_TRIES].min(0), logs[_TRIES:]
+    return GapCurve(uniform.mean(0) - observed, uniform.std(0) * (1 + 1 / _REFERENCES) ** 0.5)

@@ -18,8 +18,7 @@ from jaxseg.errors import UserError, unknown
 Distance = Literal["euclidean", "cosine"]
 Points = Float[np.ndarray, "points features"]
 
-ROUGH_SAMPLE = 1024
-_ROUGH_RESTARTS = 3
+_ROUGH_RESTARTS = 2
 _BLOCK = 2**16
 _SAMPLE_PER_CLUSTER = 512
 _REPAIRS = 2
@@ -73,12 +72,17 @@ def kmeans(
     return Clusters(centres[order[: np.count_nonzero(sizes)]], numbers[labels], inertia)
 
 
+def rough_size(slots: int) -> int:
+    """The number of points that `rough_kmeans` looks at."""
+    return 32 * max(slots, 16)
+
+
 def rough_kmeans(
     points: Points, k: int, slots: int, distance: Distance, generator: np.random.Generator
 ) -> tuple[Float[np.ndarray, "k features"], float]:
     """Centres and inertia from a small sample. Every `k` up to `slots` shares one compilation."""
     points, cosine = np.asarray(points, np.float32), distance == "cosine"
-    sample = _sample(points, _chance(points, cosine), ROUGH_SAMPLE, cosine, generator)
+    sample = _sample(points, _chance(points, cosine), rough_size(slots), cosine, generator)
     blank = np.full((_ROUGH_RESTARTS, slots, points.shape[1]), np.inf, np.float32)
     centres, inertias = jax.device_get(_fit(*sample, k, blank, _draw(generator, blank), cosine))
     return centres[inertias.argmin(), :k], float(inertias.min())

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,30 +59,30 @@ def segment(
     config = _resolve(config, sharp, valid)
     colours = features.blur(sharp, valid, float(config.blur))
     rows = _to_points(colours, valid, config)
-    gap = None
-    if with_gap or config.k == "auto":
-        gap = gap_statistic(rows, config.max_k, distance=config.distance, seed=config.seed)
-        config.k = gap.k if config.k == "auto" else config.k
-    found = kmeans(
-        rows, int(config.k), distance=config.distance, restarts=config.restarts, seed=config.seed
-    )
-    config.k = len(found.centres)
-    clusters = np.full(valid.shape, -1, np.int32)
-    clusters[valid] = found.labels
-
-    classes = config.classes or ("background", "object")
-    if merge:
-        mask = merging.by_lists(clusters, merge, classes)
-    elif points or scribbles is not None:
-        marks = merging.draw_marks(valid.shape, points or {}, scribbles, classes)
-        mask = merging.by_marks(clusters, found.centres, marks, classes)
-    else:
-        mask = _ids_of_roles(classes)[automatic.find_roles(clusters, sharp, valid)]
+    shared: dict[str, Any] = {"distance": config.distance, "seed": config.seed}
+    # Compiling takes one core, so a gap curve that is only for show is made beside the rest.
+    with ThreadPoolExecutor(1) as pool:
+        gap = None
+        if with_gap or config.k == "auto":
+            gap = pool.submit(gap_statistic, rows, config.max_k, **shared)
+            config.k = gap.result().k if config.k == "auto" else config.k
+        found = kmeans(rows, int(config.k), restarts=config.restarts, **shared)
+        config.k = len(found.centres)
+        clusters = np.full(valid.shape, -1, np.int32)
+        clusters[valid] = found.labels
+        classes = config.classes or ("background", "object")
+        if merge:
+            mask = merging.by_lists(clusters, merge, classes)
+        elif points or scribbles is not None:
+            marks = merging.draw_marks(valid.shape, points or {}, scribbles, classes)
+            mask = merging.by_marks(clusters, found.centres, marks, classes)
+        else:
+            mask = _ids_of_roles(classes)[automatic.find_roles(clusters, sharp, valid)]
     steps = postprocess.parse(config.postprocess, classes)
     mask = postprocess.apply(steps, np.where(valid, mask, _NO_DATA), nodata=_NO_DATA)
     foreground = np.isin(mask, [i for i, name in enumerate(classes) if i and not _is_shadow(name)])
     mask = np.where(valid, mask.astype(np.int32), -1) if config.classes else clusters
-    return Segmentation(mask, clusters, foreground, colours, config, gap)
+    return Segmentation(mask, clusters, foreground, colours, config, gap.result() if gap else None)
 
 
 def check(

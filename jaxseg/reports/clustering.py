@@ -126,7 +126,7 @@ def _scatters(sample: Float[np.ndarray, "pixels bands"]) -> list[dict[str, Any]]
             return (points @ view[:3] + view[3]).round(1).tolist()
 
         fills = [colour.tobytes().hex() for colour in (points * 255).astype(np.uint8)]
-        labels = project(np.array([[0.5, -0.1, -0.06], [-0.07, 0.5, 0], [-0.1, 0, 0.5]]))
+        labels = project(np.array([[0.5, -0.1, -0.06], [-0.09, 0.5, 0], [-0.1, 0, 0.5]]))
         if view is _OBLIQUE:
             labels[1] = project(np.array([1.13, 0.5, 0]))
         return {
