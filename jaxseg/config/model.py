@@ -79,13 +79,15 @@ def check_names(config: ModelConfig) -> None:
     if conventions and config.convention not in ("auto", *conventions):
         raise unknown(f"model.convention for {config.encoder}", config.convention, conventions)
     family = config.encoder.split("_")[0].rstrip("0123456789")
-    if config.decoder not in _ONLY_WITH.get((family, config.convention), (config.decoder,)):
+    if config.decoder not in (*_ONLY_WITH.get((family, config.convention), DECODERS), CUSTOM):
         raise UserError(
             f"{config.convention}'s {config.encoder} has no {config.decoder}. "
             "Set model.convention to auto."
         )
     if config.output_stride not in (None, 8, 16, 32):
         raise UserError(f"model.output_stride is {config.output_stride}; use 8, 16 or 32.")
+    if config.output_stride and config.decoder not in ("deeplabv3", "deeplabv3plus", CUSTOM):
+        raise UserError(f"model.output_stride is for DeepLab, not for {config.decoder}.")
     if len(config.atrous_rates) != 3 or min(config.atrous_rates) < 1:
         raise UserError("model.atrous_rates needs three positive numbers, such as 12,24,36.")
     widths, count = config.decoder_channels, {"unet": 5, "fpn": 2}.get(config.decoder, 1)

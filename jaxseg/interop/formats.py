@@ -72,9 +72,10 @@ def _run(network: nn.Module, images: np.ndarray) -> np.ndarray:
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
     """The exporters and smp chatter, on standard output too, about nothing that a user can fix."""
+    before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(None):
             yield
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(before)

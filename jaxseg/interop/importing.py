@@ -78,7 +78,8 @@ def import_run(
     known |= {"dtype": dtype} if dtype else {}
     if "data.resize" in overrides:
         known["resize"] = config.data.resize if isinstance(config.data.resize, int) else None
-    return Run.from_model(workdir, config, _schema(known, max(outputs, 2), band_count), model)
+    schema = _schema(known, max(outputs, 2), band_count)
+    return Run.open(Run.from_model(workdir, config, schema, model))
 
 
 def _network_tensors(tensors: Arrays, prefix: str | None, source: str) -> Arrays:
@@ -150,7 +151,7 @@ def _from_transformers(description: dict[str, Any], source: str, bands: int) -> 
 
 def _schema(known: dict[str, Any], classes: int, bands: int) -> Schema:
     """Fills in what neither the file nor the user said, and checks the rest."""
-    numbered = tuple(f"band_{number}" for number in range(1, bands + 1))
+    numbered = tuple(f"band{number}" for number in range(1, bands + 1))
     schema = Schema(
         classes=tuple(f"class_{number}" for number in range(classes)),
         bands={1: ("grey",), 3: RGB}.get(bands, numbered),

@@ -33,7 +33,8 @@ def smp_encoder_names(encoder: Any, config: ModelConfig) -> Names:
     if config.encoder.startswith("efficientnet") and config.convention == "smp":
         return efficientnet_pytorch_names(encoder, "encoder.")
     if encoder_name(config.encoder, config.convention).startswith("tu-"):
-        return rename(variables(encoder), _FLATTENED, "encoder.model.")
+        prefix = "encoder.model.body." if config.encoder == "xception" else "encoder.model."
+        return rename(variables(encoder), _FLATTENED, prefix)
     return rename(variables(encoder), prefix="encoder.")
 
 

@@ -109,7 +109,7 @@ def build_encoder(
     """An encoder alone, in evaluation mode. It computes in the dtype of its images."""
     if name not in ENCODERS:
         raise unknown("encoder", name, ENCODERS)
-    decoder = "lanenet" if name == "lanenet" else "unet"
+    decoder = "lanenet" if name == "lanenet" else CUSTOM
     config = resolve(ModelConfig(encoder=name, decoder=decoder, **options))
     start = None if abstract else pretrained(name, weights)
     encoder = _encoder(config, bands, start.source if start else None)
@@ -128,8 +128,6 @@ def resolve(config: ModelConfig) -> ModelConfig:
     if convention == "auto" and config.encoder != CUSTOM:
         convention = names.ENCODERS[config.encoder][0]
     stride = {"deeplabv3": 8, "deeplabv3plus": 16}.get(config.decoder)
-    if config.output_stride and not stride and config.decoder != CUSTOM:
-        raise UserError(f"model.output_stride is for DeepLab, not for {config.decoder}.")
     return dataclasses.replace(
         config, convention=convention, output_stride=config.output_stride or stride
     )

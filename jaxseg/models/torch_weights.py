@@ -22,6 +22,7 @@ WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 _FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
 _TORCH_AXES = {Conv: (3, 2, 0, 1), ConvTranspose: (2, 3, 0, 1), Linear: (1, 0)}
+_BOOKKEEPING = ("num_batches_tracked", "relative_position_index", "attn_mask")
 _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")
 _PLAIN_DATA = re.compile(
     r"argparse\.Namespace|pathlib\.(_local\.)?\w*Path|[\w.]*lightning[\w.]*\.AttributeDict"
@@ -77,7 +78,7 @@ def read_tensors(path: epath.Path) -> Arrays:
     if not path.exists():
         raise UserError(f"{path} does not exist.")
     tensors = _read_safetensors(path) if path.suffix == ".safetensors" else _read_pickle(path)
-    return {_WRAPPERS.sub("", name): tensor for name, tensor in tensors.items()}
+    return {_WRAPPERS.sub("", k): v for k, v in tensors.items() if not k.endswith(_BOOKKEEPING)}
 
 
 def _read_safetensors(path: epath.Path) -> Arrays:

@@ -19,9 +19,7 @@ RGB = ("red", "green", "blue")
 _OR_NONE = "or start from random weights with --config.model.weights=none"
 _HUB_NAME = re.compile(r"[\w-][\w.-]*/[\w.-]+")
 _FILE_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
-_NOT_ENCODER = re.compile(
-    r"^(fc|head|classifier|decode_head|conv_head|bn2|norm)\.|mask_token|attn_mask"
-)
+_NOT_ENCODER = re.compile(r"^(fc|head|classifier|decode_head|conv_head|bn2|norm)\.|mask_token")
 
 
 def pretrained(encoder: str, weights: str | None = "auto") -> Weights | None:

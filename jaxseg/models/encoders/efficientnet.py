@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from flax import nnx
@@ -23,6 +24,8 @@ from jaxseg.models.layers import (
     split,
     tensorflow_padding,
 )
+
+_FROM_SMP = ("smp", "smp_timm")
 
 
 @dataclass(frozen=True)
@@ -142,7 +145,7 @@ class InvertedResidual(Block):
 
     def __init__(self, inputs: int, unit: Unit, layers: _Layers, drop_rate: float) -> None:
         self.order: tuple[str, ...] = ()
-        self.drop_rate, self.residual = drop_rate, unit.stride == 1 and inputs == unit.outputs
+        self.drop_rate, self.residual = drop_rate, False
         width = _round(inputs * unit.expansion)
         norms = iter(("bn1", "bn2", "bn3"))
 
@@ -160,6 +163,7 @@ class InvertedResidual(Block):
         if width != inputs:
             add_conv("conv_pw", Conv(inputs, width), unit.activation)
         depthwise = layers.conv(width, width, unit.kernel, unit.stride, groups=width)
+        self.residual = depthwise.stride == 1 and inputs == unit.outputs
         add_conv("conv_dw", depthwise, unit.activation)
         if unit.se:
             add("se", SqueezeExcite(inputs, width, layers.design.mobile))
@@ -176,31 +180,40 @@ class EfficientNet(Encoder):
     first_conv = "conv_stem"
 
     def __init__(self, bands: int, config: ModelConfig, *, design: Design) -> None:
-        layers, from_smp = _Layers(design, config), config.convention in ("smp", "smp_timm")
+        layers = _Layers(design, config)
         self.conv_stem = layers.conv(bands, design.stem, 3, 2)
-        self.bn1 = layers.norm(
-            design.stem, hard_swish if design.mobile else silu, after="conv_stem"
-        )
-        self.blocks = nnx.List([nnx.List() for _ in design.stages])
-        count, done = sum(map(len, design.stages)), 0
-        outputs = [(design.stem, 2)]
-        for stage, units in zip(self.blocks, design.stages, strict=True):
-            width = outputs[-1][0]
-            for unit in units:
-                stage.append(InvertedResidual(width, unit, layers, from_smp * 0.2 * done / count))
-                width, done = unit.outputs, done + 1
-            outputs.append((width, layers.plan.total))
-        # The last output at each size, counting the stem's as 0. smp takes the stem's at stride 2.
-        ends = [index for index, units in enumerate(design.stages) if units[0].stride == 2]
-        self.taps = (0 if from_smp else ends[0], *ends[1:], len(design.stages))
+        activation = hard_swish if design.mobile else silu
+        self.bn1 = layers.norm(design.stem, activation, after="conv_stem")
+        units = [unit for stage in design.stages for unit in stage]
+        self.taps = _taps(units, config)
+        if config.output_stride in (8, 16):
+            # The last dilation starts at the stride-16 tap, which smp's B0 puts inside a stage.
+            tap = self.taps[3]
+            units[tap:] = [replace(u, stride=1 if i else 2) for i, u in enumerate(units[tap:])]
+        drop_rate = 0.2 if config.convention in _FROM_SMP else 0.0
+        blocks, outputs = [], [(design.stem, 2)]
+        for index, unit in enumerate(units):
+            rate = drop_rate * index / len(units)
+            blocks.append(InvertedResidual(outputs[-1][0], unit, layers, rate))
+            outputs.append((unit.outputs, layers.plan.total))
+        remaining = iter(blocks)
+        self.blocks = nnx.List(nnx.List(islice(remaining, len(s))) for s in design.stages)
         self.channels, self.strides = zip(*(outputs[tap] for tap in self.taps), strict=True)
         self.min_size = 32 if config.convention == "smp" else 1
 
     def __call__(self, images: Maps, key: Key = None) -> list[Maps]:
-        x, keys = self.bn1(self.conv_stem(images)), split(key)
-        outputs = [x]
+        outputs, keys = [self.bn1(self.conv_stem(images))], split(key)
         for stage in self.blocks:
             for block in stage:
-                x = block(x, next(keys))
-            outputs.append(x)
+                outputs.append(block(outputs[-1], next(keys)))
         return [outputs[tap] for tap in self.taps]
+
+
+def _taps(units: list[Unit], config: ModelConfig) -> tuple[int, ...]:
+    """How many blocks lie before each feature map: as a rule, all up to the next halving."""
+    taps = [index for index, unit in enumerate(units) if unit.stride == 2] + [len(units)]
+    if config.convention in _FROM_SMP:
+        taps[0] = 0
+    if (config.encoder, config.convention) == ("efficientnet_b0", "smp"):
+        taps[3] = 9
+    return tuple(taps)
