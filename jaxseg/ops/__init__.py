@@ -3,6 +3,7 @@
 Images are NHWC and kernels HWIO. Each function computes what PyTorch does, in the image's dtype.
 """
 
+from jaxseg.ops.activation import silu
 from jaxseg.ops.backend import compiler_options, keep_freed_memory
 from jaxseg.ops.convolution import conv, conv_transpose, upsample_conv
 from jaxseg.ops.normalization import batch_norm
@@ -18,5 +19,6 @@ __all__ = [
     "keep_freed_memory",
     "max_pool",
     "resize",
+    "silu",
     "upsample_conv",
 ]

@@ -14,8 +14,10 @@ from jaxseg.ops.windows import LAYOUT, Images, Kernel, Padding, Window, make_win
 
 SMALL = 2**14
 """With fewer values than this, a fast form takes longer to compile than it will save."""
-SMALL_PRODUCT = 2**26
+SMALL_PRODUCT = 2**27
 """The same for the multiplications of a dense convolution."""
+FEW_PIXELS = 512
+"""Up to here, writing out every window beats XLA's convolution, by far on maps below 3×3."""
 
 
 def conv(
@@ -80,27 +82,32 @@ def _enlarged_conv(size: tuple[int, int], x: Images, kernel: Kernel) -> Images:
 
 
 def _cpu_form(window: Window, x: Images, kernel: Kernel) -> Form | None:
-    _, height, width, channels = x.shape
-    _, _, inputs, outputs = kernel.shape
+    channels, (inputs, outputs) = x.shape[3], kernel.shape[2:]
     if inputs == 1 and channels == outputs > 1:
         return DEPTHWISE if x.size >= SMALL else None
     if inputs < channels:
         return GROUPED
     if window.size == (1, 1) and window.padding == ((0, 0), (0, 0)):
-        return POINTWISE if x.size >= SMALL else None
-    pixels = len(x) * window.positions(height, 0) * window.positions(width, 1)
-    if pixels * kernel.size < SMALL_PRODUCT:
-        return None
-    if window == make_window((3, 3)) and outputs < thin.LANES and inputs <= thin.LANES:
+        return POINTWISE
+    return _dense_form(window, x, kernel)
+
+
+def _dense_form(window: Window, x: Images, kernel: Kernel) -> Form | None:
+    (batch, height, width, inputs), outputs = x.shape, kernel.shape[3]
+    pixels = batch * window.positions(height, 0) * window.positions(width, 1)
+    large = pixels * kernel.size >= SMALL_PRODUCT
+    if large and window == make_window((3, 3)) and outputs < thin.LANES >= inputs:
         return THIN
-    if window == make_window((3, 3), 1, window.dilation):
+    if large and window == make_window((3, 3), 1, window.dilation):
         step = winograd.TILE * window.dilation
-        padded = (height + -height % step) * (width + -width % step)
-        # Transforming the kernel pays only over enough tiles, and the pixels with enough channels.
-        if pixels >= 512 and min(inputs, outputs) >= 32 and padded <= 2 * height * width:
+        fills_tiles = (height + -height % step) * (width + -width % step) <= 2 * height * width
+        # Transforming the kernel pays only over enough pixels, and the pixels over enough channels.
+        if fills_tiles and 32 <= min(inputs, outputs) <= pixels:
             return WINOGRAD
+    if pixels <= FEW_PIXELS and kernel.size >= 8 * SMALL:
+        return UNFOLDED
     taps_per_pixel = np.prod(window.size) / window.stride**2
-    return DENSE if taps_per_pixel * inputs <= 16 * outputs and outputs > 32 else None
+    return DENSE if large and taps_per_pixel * inputs <= 16 * outputs and outputs > 32 else None
 
 
 def _transposed_links(window: Window, x: Images, kernel: Kernel) -> tuple[Links, Links]:
@@ -130,6 +137,7 @@ def _scattering(links: Callable[..., tuple[Links, Links]]) -> Form:
 
 POINTWISE = Form(products.pointwise, products.pointwise_backward)
 DENSE = Form(_conv, products.dense_backward)
+UNFOLDED = Form(products.dense, products.dense_backward)
 GROUPED = Form(products.grouped, products.grouped_backward)
 DEPTHWISE = Form(depthwise.depthwise, depthwise.depthwise_backward)
 THIN = Form(thin.conv, thin.conv_backward)

@@ -16,6 +16,11 @@ def test_max_pool_sends_ties_where_torch_does(agrees_with_torch):
     agrees_with_torch(ops.max_pool, theirs, (2, 33, 30, 16), draw=few_values)
 
 
+def test_silu(agrees_with_torch):
+    wide = partial(np.random.default_rng(0).uniform, -30, 30)
+    agrees_with_torch(ops.silu, F.silu, (2, 7, 6, 3), draw=wide)
+
+
 def test_avg_pool(agrees_with_torch):
     theirs = partial(F.avg_pool2d, kernel_size=3, stride=1, padding=1)
     agrees_with_torch(ops.avg_pool, theirs, (2, 7, 6, 3))

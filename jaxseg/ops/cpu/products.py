@@ -28,6 +28,11 @@ def pointwise_backward(
     return dx, _over_pixels(_strided(window, x), dy).reshape(kernel.shape)
 
 
+def dense(window: Window, x: Images, kernel: Kernel) -> Images:
+    taps = materialize(spread(materialize(x), *window_links(window, x.shape)))
+    return (_matrix(taps) @ _matrix(kernel)).reshape(*taps.shape[:3], -1)
+
+
 def dense_backward(window: Window, x: Images, kernel: Kernel, dy: Images) -> tuple[Images, Kernel]:
     links = window_links(window, x.shape)
     taps = materialize(spread(materialize(x), *links))
