@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from flax import nnx
-from jax.nn import hard_sigmoid, hard_swish, relu, sigmoid, silu
+from jax.nn import hard_sigmoid, hard_swish, relu, sigmoid
 
 from jaxseg.config.model import ModelConfig
 from jaxseg.models.encoders.base import Downsampling, Encoder
@@ -24,6 +24,7 @@ from jaxseg.models.layers import (
     split,
     tensorflow_padding,
 )
+from jaxseg.ops import silu
 
 _FROM_SMP = ("smp", "smp_timm")
 
