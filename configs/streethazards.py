@@ -23,5 +23,5 @@ def get_config() -> Config:
             encoder_rate=1.0,
             warmup=0.0,
         ),
-        augment=AugmentConfig(scale=(0.5, 2.0), colour=(0.0, 0.0, 0.0, 0.0)),
+        augment=AugmentConfig(scale=(0.5, 2.0), vertical_flip=False, colour=(0.0, 0.0, 0.0, 0.0)),
     )

@@ -1,7 +1,10 @@
 """The `jaxseg` command."""
 
 import logging
+import os
+import signal
 import sys
+import traceback
 from collections.abc import Sequence
 
 from jaxseg import cli
@@ -9,17 +12,28 @@ from jaxseg.errors import UserError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    handler = logging.StreamHandler()
     logger = logging.getLogger("jaxseg")
-    logger.handlers, logger.propagate = [handler], False
+    logger.handlers, logger.propagate = [logging.StreamHandler()], False
     logger.setLevel(logging.INFO)
     try:
         return cli.run(list(sys.argv[1:] if argv is None else argv))
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
-        return 2
+        return _leave(2)
     except KeyboardInterrupt:
-        return 130
+        return _leave(128 + signal.SIGINT)
+    except Exception:
+        traceback.print_exc()
+        return _leave(1)
+
+
+def _leave(status: int) -> int:
+    """A normal exit waits for all other hosts, and they may be waiting for this one."""
+    if "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+    return status
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Devices and hosts: joining them, laying work over them, and passing bytes between them."""
 
 import json
+import logging
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -45,13 +46,15 @@ def join_hosts() -> None:
             int(os.environ["JAXSEG_PROCESSES"]),
             int(os.environ["JAXSEG_PROCESS_ID"]),
             cluster_detection_method="deactivate",
-            coordinator_bind_address=os.environ.get("JAXSEG_COORDINATOR_BIND"),
             heartbeat_timeout_seconds=HOST_TIMEOUT_SECONDS,
         )
     else:
         jax.distributed.initialize(
             cluster_detection_method=cluster, heartbeat_timeout_seconds=HOST_TIMEOUT_SECONDS
         )
+    if not is_leader():
+        logging.getLogger("jaxseg").setLevel(logging.ERROR)
+    gather_bytes(b"")  # Opens the links while all hosts are at the same point.
 
 
 def on_accelerator() -> bool:

@@ -14,3 +14,11 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("set JAXSEG_TEST_DATA to a folder of real samples")
     return folder
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """A folder of coloured boxes on noise: 10 training and 5 validation images of mixed sizes."""
+    from tests import tiny
+
+    return tiny.write_shapes(tmp_path_factory.mktemp("shapes"))

@@ -10,8 +10,12 @@ from jaxseg.errors import UserError, unknown
 COMMANDS = {
     "train": "Train a model, evaluate it and write a report. Run again, it resumes.",
     "evaluate": "Score one run, or several as an ensemble.",
+    "sweep": "Train variants over several seeds, and compare them.",
+    "plan": "Estimate what a config needs on a TPU slice or GPUs, without the hardware.",
     "predict": "Write masks, overlays and anomaly maps for a file or a folder.",
     "score": "Score masks or anomaly maps made by any tool.",
+    "inspect": "Say what a data set holds and what is wrong with it.",
+    "convert": "Write a data set as folders, TFRecord or ArrayRecord.",
     "export": "Write a run as a PyTorch folder or an ONNX file, checked against the run.",
     "import": "Turn an smp, torchvision or transformers model into a run.",
     "cluster": "Segment pictures by k-means, with no labels and no training.",
@@ -41,13 +45,14 @@ def _parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namesp
     """Parses `words`, with every `--config.name=value` collected in `overrides`."""
     flags = [flag for action in parser._actions for flag in action.option_strings]
     config_flags = parser.get_default("config_flags") or []
+    sections = tuple({"".join(flag.rpartition(".")[:2]) for flag in config_flags})
     overrides, rest = {}, []
     remaining = iter(words)
     for word in remaining:
         flag, equals, value = word.partition("=")
         if word == "--":
             rest += [word, *remaining]
-        elif config_flags and flag.startswith("--config."):
+        elif flag.startswith(sections):
             if not equals and (value := next(remaining, "--")).startswith("--"):
                 raise UserError(f"{flag} needs a value: write {flag}=VALUE.")
             overrides[flag.removeprefix("--config.")] = value

@@ -93,9 +93,10 @@ def _scalar(value: Any, kind: type) -> Any:
     if kind is bool and word in _TRUTHS:
         return _TRUTHS[word]
     if kind is str and isinstance(value, str | os.PathLike | numbers.Integral):
-        return str(value)
-    if kind in (int, float) and isinstance(value, str | numbers.Real):
-        return kind(word)
+        return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+    is_number = kind in (int, float) and isinstance(value, str | numbers.Real)
+    if is_number and (kind is float or float(word).is_integer()):
+        return kind(float(word))
     raise ValueError(value)
 
 

@@ -38,6 +38,9 @@ class _Folder(os.PathLike):
         """The evaluation that ended training, as `evaluate` gives it, and its `split`."""
         return json.loads((self.path / _RESULTS).read_text())
 
+    def has_results(self) -> bool:
+        return (self.path / _RESULTS).exists()
+
     def write_results(self, results: dict[str, Any]) -> None:
         write_json(self.path / _RESULTS, results)
 

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -17,14 +17,15 @@ from jaxseg.config import Config, override
 from jaxseg.config.loading import checked
 from jaxseg.data import TrainingData, scenes
 from jaxseg.errors import UserError
+from jaxseg.evaluation import Evaluation
 from jaxseg.ops.runtime import start_runtime
 from jaxseg.runs import Ensemble, Run
 from jaxseg.runs.checkpoints import Progress
 from jaxseg.runs.lock import exclusive
-from jaxseg.training import defaults, resume, start
+from jaxseg.training import defaults, memory, resume, start
 from jaxseg.training.conclusion import conclude
 from jaxseg.training.loop import Trainer, class_weights, is_finished
-from jaxseg.training.state import TrainState, from_checkpoint, initial_state
+from jaxseg.training.state import from_checkpoint, initial_state
 
 _USUAL_SIZES = 3
 
@@ -49,89 +50,114 @@ def train(
         report: False skips the closing evaluation and the report.
     """
     config, path = checked(config), epath.Path(os.fspath(workdir))
-    start_runtime()
-    read = _Reader(source, path / "scenes")
-    with contextlib.ExitStack() as held:
-        sharding.on_leader(lambda: held.enter_context(exclusive(path)))
+    with open_job(path, source, model) as job:
         if isinstance(config, Config):
-            return _train_one(config, path, read, model, report)
-        ensemble = Ensemble(path, tuple(config))
-        sharding.on_leader(ensemble.write)
-        for name, member in config.items():
-            logger.info("Training %s.", name)
-            sharding.on_leader(lambda name=name: held.enter_context(exclusive(path / name)))  # type: ignore[misc]
-            last = _train_one(member, path / name, read, model, report)
+            trained: Run | Ensemble = job.train(config, path)
+        else:
+            trained = Ensemble(path, tuple(config))
+            sharding.on_leader(trained.write)
+            for name, member in config.items():
+                logger.info("Training %s.", name)
+                run = job.train(member, path / name)
+                if report:
+                    job.conclude(run)
         if report:
-            conclude(ensemble, last.config, read(last.config), model)
-        return ensemble
+            job.conclude(trained)
+    return trained
 
 
-class _Reader:
-    """Reads a config's data, once for all the members of an ensemble that share it."""
+@contextlib.contextmanager
+def open_job(folder: epath.Path, source: Any, own: nnx.Module | None) -> Iterator["Job"]:
+    start_runtime()
+    with contextlib.ExitStack() as locks:
+        yield Job(folder, source, own, locks)
 
-    def __init__(self, source: Any, scenes_folder: epath.Path) -> None:
-        self._source, self._scenes_folder = source, scenes_folder
-        self._last: tuple[list[Any], TrainingData] | None = None
 
-    def locate(self, path: str | None) -> str | None:
+class Job:
+    """Trains runs in or below one folder. Those that share their data read it once."""
+
+    def __init__(
+        self, folder: epath.Path, source: Any, own: nnx.Module | None, locks: contextlib.ExitStack
+    ) -> None:
+        self._folder, self._source, self._own, self._locks = folder, source, own, locks
+        self._read: tuple[list[Any], TrainingData] | None = None
+        self._latest: tuple[Run, Evaluation | None] | None = None
+        self._lock(folder)
+
+    def train(self, config: Config, path: epath.Path) -> Run:
+        if path != self._folder:
+            self._lock(path)
+        earlier = Run.open(path) if sharding.on_leader(lambda: Run.is_trained(path)) else None
+        config = override(config, {"data.path": self._locate(config.data.path)})
+        if earlier is None or self._own is not None:
+            config.model = start.choose_model(config, self._own)
+        if earlier:
+            config = resume.continued(config, earlier)
+        prepared = self._data(config)
+        run = _settle(config, path, prepared, earlier)
+        progress = Progress()
+        if earlier:
+            progress = run.checkpoints.progress(sharding.on_leader(run.checkpoints.recover))
+        if is_finished(run.config.train, progress):
+            logger.info("%s is already trained, to step %d.", path, progress.step)
+            self._latest = run, None
+            return run
+        with memory.explained(run.config.train):
+            trainer = self._trainer(run, prepared, progress)
+            trainer.fit()
+        self._latest = run, trainer.best_validation
+        return run
+
+    def conclude(self, trained: Run | Ensemble) -> None:
+        """Evaluates the latest run, or the ensemble that it completes, and writes the report."""
+        assert self._latest and self._read
+        run, validation = self._latest
+        conclude(
+            trained, run.config, self._read[1], self._own, validation if trained is run else None
+        )
+
+    def _trainer(self, run: Run, prepared: TrainingData, progress: Progress) -> Trainer:
+        model = start.starting_model(run, self._own, abstract=progress.step > 0)
+        state = initial_state(model, run.config.train)
+        if progress.step:
+            parts = (run.checkpoints.read(progress.step, part) for part in ("model", "training"))
+            state = from_checkpoint(state, *parts)
+        sharding.on_leader(lambda: run.write(prepared.trained_on))
+        _announce(run, prepared, progress.step)
+        return Trainer(run, prepared, model, state, progress)
+
+    def _lock(self, path: epath.Path) -> None:
+        sharding.on_leader(lambda: self._locks.enter_context(exclusive(path)))
+
+    def _locate(self, path: str | None) -> str | None:
         """A path that means the same from any working directory."""
         if self._source is not None:
             return None
         if path is None:
             raise UserError("There is no data to train on. Pass --data PATH or --config FILE.")
         if path == scenes.PATH:
-            logger.info("The data is synthetic: street scenes drawn into %s.", self._scenes_folder)
-            sharding.on_leader(lambda: scenes.write_scenes(self._scenes_folder))
-            path = str(self._scenes_folder)
-        return str(epath.Path(path).resolve()) if os.path.exists(path) else path
+            folder = self._folder / "scenes"
+            logger.info("The data is synthetic: street scenes drawn into %s.", folder)
+            sharding.on_leader(lambda: scenes.write_scenes(folder))
+            path = str(folder)
+        return os.path.realpath(path) if os.path.exists(path) else path
 
-    def __call__(self, config: Config) -> TrainingData:
-        if self._last is None or (config.data, config.seed) not in self._last[0]:
-            self._last = None
+    def _data(self, config: Config) -> TrainingData:
+        longest_side = defaults.longest_side(config, sharding.on_accelerator())
+        key = (config.data, config.seed, longest_side if config.data.resize == "auto" else None)
+        if self._read is None or key not in self._read[0]:
+            self._read = None  # Frees the last set's memory first.
             prepared = data.prepare_training(
                 config.data,
                 seed=config.seed,
-                longest_side=defaults.longest_side(config, sharding.on_accelerator()),
+                longest_side=longest_side,
                 source=self._source,
                 share=sharding.host_share(),
                 gather=sharding.gather_bytes,
             )
             settled = dataclasses.replace(config.data, resize=prepared.schema.resize or "none")
-            self._last = [(config.data, config.seed), (settled, config.seed)], prepared
-        return self._last[1]
-
-
-def _train_one(
-    config: Config, path: epath.Path, read: _Reader, own: nnx.Module | None, report: bool
-) -> Run:
-    has_checkpoint = sharding.on_leader(lambda: Run.is_trained(path))
-    earlier = Run.open(path) if has_checkpoint else None
-    config = override(config, {"data.path": read.locate(config.data.path)})
-    if earlier is None or own is not None:
-        config.model = start.choose_model(config, own)
-    if earlier:
-        config = resume.continued(config, earlier)
-    prepared = read(config)
-    run = _settle(config, path, prepared, earlier)
-    model = start.starting_model(run, own, abstract=earlier is not None)
-    state, progress = initial_state(model, run.config.train), Progress()
-    if earlier:
-        state, progress = _restore(earlier, state)
-    best_validation = None
-    if earlier and is_finished(run.config.train, progress):
-        logger.info("%s is already trained, to step %d.", path, progress.step)
-        run = dataclasses.replace(run, config=override(run.config, {"train.steps": progress.step}))
-    else:
-        sharding.on_leader(lambda: run.write(prepared.trained_on))
-        _announce(run, prepared, progress.step)
-        trainer = Trainer(run, prepared, model, state, progress)
-        del state, model
-        trainer.fit()
-        best_validation = trainer.best_validation
-        del trainer
-    if report:
-        conclude(run, run.config, prepared, own, best_validation)
-    return run
+            self._read = [key, (settled, config.seed, None)], prepared
+        return self._read[1]
 
 
 def _settle(config: Config, path: epath.Path, prepared: TrainingData, earlier: Run | None) -> Run:
@@ -146,13 +172,6 @@ def _settle(config: Config, path: epath.Path, prepared: TrainingData, earlier: R
     class_weights(config.train, prepared.class_pixels)
     usual = tuple(size for size, _ in collections.Counter(sizes).most_common(_USUAL_SIZES))
     return Run(path, config, schema, prepared.fingerprint, usual)
-
-
-def _restore(run: Run, like: TrainState) -> tuple[TrainState, Progress]:
-    checkpoints = run.checkpoints
-    step = sharding.on_leader(checkpoints.recover)
-    parts = checkpoints.read(step, "model"), checkpoints.read(step, "training")
-    return from_checkpoint(like, *parts), checkpoints.progress(step)
 
 
 def _announce(run: Run, prepared: TrainingData, step: int) -> None:

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,19 +15,18 @@ from jaxseg import models, sharding
 from jaxseg.config import TrainConfig
 from jaxseg.data import TrainingData
 from jaxseg.data.batches import Batch, Batches
+from jaxseg.data.outliers import make_stock
 from jaxseg.errors import UserError
 from jaxseg.evaluation import Evaluation, measure
 from jaxseg.inference import Predictor
 from jaxseg.runs import Run
 from jaxseg.runs.checkpoints import Arrays, Progress
+from jaxseg.training import memory
 from jaxseg.training.monitor import Monitor, diverged
 from jaxseg.training.optimizers import learning_rates
 from jaxseg.training.state import TrainState, to_checkpoint
 from jaxseg.training.step import Constants, Controls, Outcome, make_step
 from jaxseg.training.stopping import StopRequest
-
-_HOST_DATA_BYTES = 2e9
-_DEVICE_DATA_SHARE = 0.4
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +42,7 @@ class Trainer:
         assert train.steps and train.batch_size and train.crop
         self._steps, self._checkpoints = train.steps, run.checkpoints
         mesh = sharding.make_mesh(train.height_shards)
+        source, splits = run.config.augment.outliers, (data.train, data.validation, data.test)
         self._batches = Batches(
             data.train,
             run.schema,
@@ -50,10 +51,11 @@ class Trainer:
             size=train.batch_size // train.accumulate,
             crop=train.crop,
             seed=run.config.seed,
-            device_bytes=_device_bytes(train),
+            device_bytes=memory.device_data_bytes(train),
+            outliers=make_stock(source, run.schema, run.config.seed, splits) if source else None,
         )
         self._state = sharding.place_all(state, sharding.replicated(mesh))
-        self._step = make_step(model, train, mesh)
+        self._step, self._is_compiled = make_step(model, train, mesh), False
         constants = Constants.of(run.config, run.schema, class_weights(train, data.class_pixels))
         self._constants = sharding.place_all(constants, sharding.replicated(mesh))
         self._stop_flags = [
@@ -123,9 +125,17 @@ class Trainer:
                 np.array([self._run.config.seed, step * self._train.accumulate + part], np.uint32),
             )
             stop = self._stop_flags[self._stop.received is not None]
-            self._state, outcome = self._step(self._state, batch, self._constants, controls, stop)
+            arguments = (batch, self._constants, controls, stop)
+            if not self._is_compiled:
+                self._compile(*arguments)
+            self._state, outcome = self._step(self._state, *arguments)
             outcomes.append(outcome)
         return outcomes
+
+    def _compile(self, *arguments: Any) -> None:
+        self._step, self._is_compiled = self._step.lower(self._state, *arguments).compile(), True
+        memory.check_room(self._step)
+        sharding.gather_bytes(b"")  # A host that compiled sooner would time out in the step.
 
     def _checkpoint(self, monitor: Monitor) -> None:
         progress = self._progress
@@ -171,10 +181,3 @@ def class_weights(train: TrainConfig, class_pixels: np.ndarray) -> np.ndarray:
             f"but there are {len(class_pixels)} classes."
         )
     return np.array(train.class_weights or [1.0] * len(class_pixels))
-
-
-def _device_bytes(train: TrainConfig) -> float:
-    if train.device_data_gb is not None:
-        return train.device_data_gb * 1e9
-    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-    return limit * _DEVICE_DATA_SHARE if limit else _HOST_DATA_BYTES

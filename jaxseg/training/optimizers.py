@@ -3,49 +3,52 @@
 Rates reach the train step as data, so one compiled step serves every schedule and budget.
 """
 
-from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import optax
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 
 from jaxseg.config import TrainConfig
 
-Parameters = Mapping[str, Array]
+Parameters = Any
+"""Arrays by dotted path."""
+
+
+class OptimizerSettings(NamedTuple):
+    encoder_rate: Any = 1.0
+    weight_decay: Any = 0.0
+    momentum: Any = 0.9
 
 
 def make_optimizer(
-    config: TrainConfig,
-    learning_rate: ArrayLike = 0.0,
-    encoder_rate: ArrayLike = 1.0,
-    weight_decay: ArrayLike = 0.0,
+    name: str, accumulate: int, learning_rate: Any, settings: OptimizerSettings
 ) -> optax.GradientTransformation:
-    """The state of the result starts as zeros, and is the same whatever the rates are."""
+    """The state of the result starts as zeros, and has one structure whatever the numbers are."""
 
     def decay(updates: Parameters, parameters: Parameters) -> Parameters:
         return {
-            name: update + weight_decay * parameters[name] if update.ndim > 1 else update
-            for name, update in updates.items()
+            path: update + settings.weight_decay * parameters[path] * _is_kernel(path, update)
+            for path, update in updates.items()
         }
 
     def descend(updates: Parameters, _: Parameters) -> Parameters:
-        rates = {True: -learning_rate * encoder_rate, False: -learning_rate}  # type: ignore[operator]
-        return {name: rates[name.startswith("encoder.")] * it for name, it in updates.items()}
+        rates = {True: -learning_rate * settings.encoder_rate, False: -learning_rate}
+        return {path: rates[path.startswith("encoder.")] * it for path, it in updates.items()}
 
-    stages = [optax.stateless(decay), _direction(config), optax.stateless(descend)]
-    if config.optimizer == "adamw":  # Its decay is not rescaled; the others add it to the gradient.
-        stages[:2] = stages[1], stages[0]
-    optimizer = optax.chain(*stages)
-    if config.accumulate > 1:
-        return optax.MultiSteps(optimizer, config.accumulate).gradient_transformation()
+    directions = {"sgd": optax.trace(settings.momentum), "radam": optax.scale_by_radam()}
+    stages = [optax.stateless(decay), directions.get(name, optax.scale_by_adam())]
+    if name == "adamw":  # Its decay is not rescaled; the others add theirs to the gradient.
+        stages.reverse()
+    optimizer = optax.chain(*stages, optax.stateless(descend))
+    if accumulate > 1:
+        return optax.MultiSteps(optimizer, accumulate).gradient_transformation()
     return optimizer
 
 
-def _direction(config: TrainConfig) -> optax.GradientTransformation:
-    if config.optimizer == "sgd":
-        return optax.trace(config.momentum)
-    return optax.scale_by_radam() if config.optimizer == "radam" else optax.scale_by_adam()
+def _is_kernel(path: str, values: Array) -> bool:
+    return values.ndim > 1 and path.endswith(("weight", "kernel"))
 
 
 def learning_rates(

@@ -9,7 +9,7 @@ from flax import nnx
 from jaxseg.config import TrainConfig
 from jaxseg.models.arrays import check_shapes, variables
 from jaxseg.runs.checkpoints import Arrays
-from jaxseg.training.optimizers import make_optimizer
+from jaxseg.training.optimizers import OptimizerSettings, make_optimizer
 
 
 class TrainState(NamedTuple):
@@ -26,7 +26,8 @@ def initial_state(model: nnx.Module, config: TrainConfig) -> TrainState:
         {name: it.get_value() for name, it in variables(model).items() if isinstance(it, kind)}
         for kind in (nnx.Param, nnx.BatchStat)
     )
-    shapes = jax.eval_shape(make_optimizer(config).init, parameters)
+    start = make_optimizer(config.optimizer, config.accumulate, 0.0, OptimizerSettings()).init
+    shapes = jax.eval_shape(start, parameters)
     optimizer = jax.tree.map(lambda it: np.broadcast_to(np.zeros((), it.dtype), it.shape), shapes)
     average = parameters | statistics if config.average_decay else None
     return TrainState(parameters, statistics, optimizer, average)

@@ -1,7 +1,6 @@
 """The one train step, for every model and every number of devices."""
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,16 +9,16 @@ import numpy as np
 import optax
 from flax import nnx
 from jax.sharding import AbstractMesh, Mesh
-from jaxtyping import Array, ArrayLike, Bool, Float, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, UInt32
 
-from jaxseg import sharding
+from jaxseg import ops, sharding
 from jaxseg.config import Config, TrainConfig
 from jaxseg.data import Schema
 from jaxseg.data.augment import augment
 from jaxseg.data.batches import Batch
 from jaxseg.models.arrays import variables
-from jaxseg.training.losses import LossSettings, total_loss
-from jaxseg.training.optimizers import make_optimizer
+from jaxseg.training.losses import LossSettings, outlier_loss, total_loss
+from jaxseg.training.optimizers import OptimizerSettings, make_optimizer
 from jaxseg.training.state import TrainState
 
 
@@ -28,18 +27,23 @@ class Constants(NamedTuple):
 
     mean: Float[ArrayLike, " bands"]
     std: Float[ArrayLike, " bands"]
-    encoder_rate: Float[ArrayLike, ""]
-    weight_decay: Float[ArrayLike, ""]
+    optimizer: OptimizerSettings
     loss: LossSettings
 
     @classmethod
     def of(cls, config: Config, schema: Schema, class_weights: np.ndarray) -> "Constants":
         train = config.train
-        numbers = (schema.mean, schema.std, train.encoder_rate, train.weight_decay)
-        loss = (class_weights, train.label_smoothing, train.focal_gamma)
-        mean, std, encoder_rate, weight_decay = (np.array(it, np.float32) for it in numbers)
-        settings = LossSettings(*(np.array(it, np.float32) for it in loss))
-        return cls(mean, std, encoder_rate, weight_decay, settings)
+        floats = functools.partial(np.array, dtype=np.float32)
+        optimizer = map(floats, (train.encoder_rate, train.weight_decay, train.momentum))
+        loss = map(
+            floats, (class_weights, train.label_smoothing, train.focal_gamma, train.outlier_weight)
+        )
+        return cls(
+            floats(schema.mean),
+            floats(schema.std),
+            OptimizerSettings(*optimizer),
+            LossSettings(*loss),
+        )
 
 
 class Controls(NamedTuple):
@@ -56,58 +60,89 @@ class Outcome(NamedTuple):
     """Whether any host wants to stop. It travels with the step, so all learn it at the same one."""
 
 
-Step = Callable[[TrainState, Batch, Constants, Controls, Array], tuple[TrainState, Outcome]]
+class Recipe(NamedTuple):
+    """All that shapes the compiled step, besides the shapes of its arguments."""
+
+    graph: nnx.GraphDef
+    variables: Any
+    """The tree structure of the model's state."""
+    crop: int
+    loss: tuple[str, ...]
+    optimizer: str
+    accumulate: int
+    mesh: Mesh | AbstractMesh
 
 
 def make_step(model: nnx.Module, config: TrainConfig, mesh: Mesh | AbstractMesh) -> Any:
-    """A jitted `Step`. It overwrites its state; its last argument has a stop flag per device."""
+    """`train_step` jitted, without its first two arguments. It overwrites its state."""
+    assert config.crop is not None
     graph, state = nnx.split(model)
     leaves, structure = jax.tree.flatten(state)
+    recipe = Recipe(
+        graph, structure, config.crop, config.loss, config.optimizer, config.accumulate, mesh
+    )
+    # Whatever a user's module holds besides parameters and statistics is a constant of the program.
     trained = {id(variable.get_value()) for variable in variables(model).values()}
-    # Whatever else a user's module holds is a constant of the program.
-    fixed = [0 if id(leaf) in trained else leaf for leaf in leaves]
+    fixed = tuple(0 if id(leaf) in trained else leaf for leaf in leaves)
+    is_shareable = all(isinstance(leaf, int) for leaf in fixed)
+    return (_jitted if is_shareable else _jitted.__wrapped__)(recipe, fixed)
 
-    def assemble(values: dict[str, Array]) -> nnx.Module:
-        module = nnx.merge(graph, jax.tree.unflatten(structure, fixed), copy=True)
-        for name, variable in variables(module).items():
-            variable.set_value(values[name])
-        return module
 
-    everywhere, by_batch = sharding.replicated(mesh), sharding.by_batch(mesh)
+@functools.lru_cache(maxsize=2)
+def _jitted(recipe: Recipe, fixed: tuple[Any, ...]) -> Any:
+    everywhere, by_batch = sharding.replicated(recipe.mesh), sharding.by_batch(recipe.mesh)
+    flags = sharding.by_device(recipe.mesh)
     return jax.jit(
-        functools.partial(train_step, assemble, config, mesh),
-        in_shardings=(everywhere, by_batch, everywhere, everywhere, sharding.by_device(mesh)),
+        functools.partial(train_step, recipe, fixed),
+        in_shardings=(everywhere, by_batch, everywhere, everywhere, flags),
         out_shardings=everywhere,
         donate_argnums=0,
+        compiler_options=ops.compiler_options(),
     )
 
 
+def _assemble(
+    recipe: Recipe, fixed: tuple[Any, ...], values: dict[str, Array], key: PRNGKeyArray
+) -> nnx.Module:
+    model = nnx.merge(recipe.graph, jax.tree.unflatten(recipe.variables, fixed), copy=True)
+    for name, variable in variables(model).items():
+        variable.set_value(values[name])
+    streams = (node for _, node in nnx.iter_graph(model) if isinstance(node, nnx.RngKey))
+    for number, stream in enumerate(streams):  # Such as an nnx.Dropout's, in a user's module.
+        stream.set_value(jax.random.fold_in(key, number))
+    return model
+
+
 def train_step(
-    assemble: Callable[[dict[str, Array]], nnx.Module],
-    config: TrainConfig,
-    mesh: Mesh | AbstractMesh,
+    recipe: Recipe,
+    fixed: tuple[Any, ...],
     state: TrainState,
     batch: Batch,
     constants: Constants,
     controls: Controls,
     stop: Bool[Array, " devices"],
 ) -> tuple[TrainState, Outcome]:
-    assert config.crop is not None
-    crops = augment(*batch, crop=config.crop, mean=constants.mean, std=constants.std)
-    images, labels = jax.lax.with_sharding_constraint(crops, sharding.by_batch_and_height(mesh))
+    crops = augment(*batch, crop=recipe.crop, mean=constants.mean, std=constants.std)
+    images, labels = jax.lax.with_sharding_constraint(
+        crops, sharding.by_batch_and_height(recipe.mesh)
+    )
     key = jax.random.wrap_key_data(jnp.asarray(controls.dropout_seed), impl="threefry2x32")
 
     def loss_and_statistics(parameters: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
-        model = assemble(parameters | state.statistics)
+        model = _assemble(recipe, fixed, parameters | state.statistics, key)
         logits = model(images, key).astype(jnp.float32)
         after = variables(model)
         statistics = {name: after[name].get_value() for name in state.statistics}
-        return total_loss(config.loss, logits, labels, constants.loss), statistics
+        loss = total_loss(recipe.loss, logits, labels, constants.loss)
+        if batch.augmentation.outliers is not None:
+            loss += outlier_loss(logits, labels, constants.loss)
+        return loss, statistics
 
     differentiate = jax.value_and_grad(loss_and_statistics, has_aux=True)
     (loss, statistics), gradients = differentiate(state.parameters)
-    rates = controls.learning_rate, constants.encoder_rate, constants.weight_decay
-    optimizer = make_optimizer(config, *rates)
+    optimizer = make_optimizer(
+        recipe.optimizer, recipe.accumulate, controls.learning_rate, constants.optimizer
+    )
     updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.parameters)
     parameters: Any = optax.apply_updates(state.parameters, updates)
     average: Any = state.average

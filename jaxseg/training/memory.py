@@ -1,0 +1,46 @@
+"""How much memory training may use, and what to tell a user when it is not enough."""
+
+import contextlib
+from collections.abc import Iterator
+
+import jax
+import psutil
+
+from jaxseg import sharding
+from jaxseg.config import TrainConfig
+from jaxseg.errors import UserError
+
+_HOST_DATA_BYTES = 2e9
+_DEVICE_DATA_SHARE = 0.4
+
+
+def device_data_bytes(train: TrainConfig) -> float:
+    """The largest training set that stays on the devices."""
+    if train.device_data_gb is not None:
+        return train.device_data_gb * 1e9
+    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    return limit * _DEVICE_DATA_SHARE if limit else _HOST_DATA_BYTES
+
+
+def check_room(step: jax.stages.Compiled) -> None:
+    """On a CPU the system kills a process that takes too much, and leaves it no last word."""
+    if not sharding.on_accelerator() and (analysis := step.memory_analysis()):
+        needed = analysis.temp_size_in_bytes * jax.local_device_count()
+        if needed > psutil.virtual_memory().total:
+            raise MemoryError(f"the step needs {needed / 1e9:.0f} GB")
+
+
+@contextlib.contextmanager
+def explained(train: TrainConfig) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        said = str(error).lower()
+        if not (isinstance(error, MemoryError) or "out of memory" in said or "exhausted" in said):
+            raise
+        raise UserError(
+            f"Out of memory with a batch of {train.batch_size} and a crop of {train.crop}. Lower "
+            "--config.train.batch_size or --config.train.crop, or keep both with\n"
+            "--config.train.accumulate=2, --config.train.remat=true, "
+            "--config.train.device_data_gb=0 or, on several devices, --config.train.height_shards=2."
+        ) from error

@@ -1,0 +1,188 @@
+import json
+import os
+import shutil
+import signal
+
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+
+import jaxseg
+from jaxseg import UserError, models
+from jaxseg.config import Config
+from jaxseg.data import Schema
+from jaxseg.runs.lock import exclusive
+from jaxseg.training import defaults, loop, memory
+from jaxseg.training.monitor import Monitor
+from tests import tiny
+
+
+def same_weights(first, second):
+    return all(np.array_equal(first[name], second[name]) for name in first)
+
+
+def test_a_run_learns_and_holds_what_it_should(shapes, tmp_path):
+    run = tiny.train(shapes, tmp_path / "run", report=True, steps=60, validate_every=10)
+    assert run.results()["miou"] > 0.8
+    assert run.results()["miou"] == max(score for _, score in tiny.logged(run.path, "miou"))
+    assert [step for step, _ in tiny.logged(run.path)] == list(range(1, 61))
+    assert all(speed > 0 for _, speed in tiny.logged(run.path, "images_per_second"))
+    assert set(run.checkpoints.steps()) == {run.checkpoints.best().step, 50, 60}
+    assert list((tmp_path / "run").rglob("events.out.tfevents.*"))
+    assert "data:image/png" in (run.path / "report.html").read_text()
+
+    moved = shutil.move(tmp_path / "run", tmp_path / "moved")
+    again = jaxseg.evaluate(moved, data=shapes, model=tiny.network())
+    assert again["miou"] == pytest.approx(json.loads((moved / "results.json").read_text())["miou"])
+    with pytest.raises(UserError, match="model="):
+        jaxseg.load(moved)
+
+
+@pytest.mark.parametrize("options", [{}, {"accumulate": 2, "average_decay": 0.5}])
+def test_a_signal_saves_and_the_resumed_run_equals_an_unbroken_one(
+    shapes, tmp_path, monkeypatch, options
+):
+    options |= {"steps": 12, "log_every": 4}
+    whole = tiny.train(shapes, tmp_path / "whole", **options)
+    step_done = Monitor.step_done
+
+    def interrupt(self, *figures):
+        step_done(self, *figures)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="143"):
+        patch.setattr(Monitor, "step_done", interrupt)
+        tiny.train(shapes, tmp_path / "broken", **options)
+    assert jaxseg.Run.open(tmp_path / "broken").checkpoints.steps() == [4]
+    broken = tiny.train(shapes, tmp_path / "broken", device_data_gb=0, **options)
+    assert tiny.logged(broken.path) == tiny.logged(whole.path)
+    assert same_weights(tiny.weights(broken), tiny.weights(whole))
+
+
+def test_a_damaged_latest_checkpoint_costs_only_its_steps(shapes, tmp_path, caplog):
+    run = tiny.train(shapes, tmp_path, checkpoint_every=2)
+    losses, weights = tiny.logged(tmp_path), tiny.weights(run)
+    for file in (tmp_path / "checkpoints/6/model").rglob("d/*"):
+        file.write_bytes(file.read_bytes()[:-40])
+    with pytest.raises(UserError, match=r"checkpoints/6 is damaged(.|\n)*step 4"):
+        jaxseg.load(run, model=tiny.network())
+    tiny.train(shapes, tmp_path, checkpoint_every=2)
+    assert (tmp_path / "checkpoints/6.damaged").is_dir()
+    assert tiny.logged(tmp_path) == losses
+    assert same_weights(tiny.weights(run), weights)
+
+
+def test_a_finished_run_can_be_lengthened_but_not_changed(shapes, tmp_path):
+    data = shutil.copytree(shapes, tmp_path / "data")
+    run = tiny.train(data, tmp_path / "run")
+    before = (run.path / "metrics.jsonl").read_text()
+    tiny.train(shapes, run, crop=None)
+    assert (run.path / "metrics.jsonl").read_text() == before
+    tiny.train(data, run, steps=8)
+    assert (run.path / "metrics.jsonl").read_text().startswith(before)
+    assert tiny.logged(run.path)[-1][0] == 8
+    with pytest.raises(UserError, match=r"train.learning_rate was 0.02, now 0.1"):
+        tiny.train(data, run, learning_rate=0.1)
+    mask = data / "train/masks/0.png"
+    Image.open(mask).rotate(180).save(mask)
+    with pytest.raises(UserError, match="images or labels have changed"):
+        tiny.train(data, run, steps=8)
+
+
+def test_a_non_finite_loss_leaves_the_last_good_checkpoint(shapes, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "learning_rates", lambda *_: np.float32([0.01] * 2 + [np.inf] * 4))
+    with pytest.raises(UserError, match="non-finite"):
+        tiny.train(shapes, tmp_path, checkpoint_every=2)
+    assert jaxseg.Run.open(tmp_path).checkpoints.steps() == [2]
+    assert all(np.isfinite(values).all() for values in tiny.weights(tmp_path).values())
+    assert all(np.isfinite(loss) for _, loss in tiny.logged(tmp_path))
+
+
+def test_batches_of_only_ignored_pixels_train(tmp_path):
+    images, masks = map(
+        np.stack, zip(*(tiny.draw(np.random.default_rng(n), (32, 32)) for n in range(5)))
+    )
+    masks[:3] = 255
+    source = {"train": (images[:4], masks[:4]), "validation": (images[4:], masks[4:])}
+    config = tiny.config(None, batch_size=1, steps=8)
+    jaxseg.train(config, tmp_path, source=source, model=tiny.network(), report=False)
+    losses = np.array([loss for _, loss in tiny.logged(tmp_path)])
+    assert (losses == 0).sum() == 6
+    assert np.isfinite(losses).all()
+
+
+def test_early_stopping(shapes, tmp_path):
+    still = {"learning_rate": 1e-12, "freeze_batch_norm": True, "init_from": tmp_path / "base"}
+    tiny.train(shapes, tmp_path / "base")
+    run = tiny.train(shapes, tmp_path / "run", steps=50, validate_every=2, patience=2, **still)
+    assert tiny.logged(run.path)[-1][0] == 6
+
+
+def test_a_frozen_encoder_keeps_its_weights_and_statistics(shapes, tmp_path):
+    before = models.to_arrays(tiny.network())
+    after = tiny.weights(tiny.train(shapes, tmp_path, freeze_batch_norm=True, encoder_rate=0))
+    for name in before:
+        assert np.array_equal(before[name], after[name]) == name.startswith("encoder."), name
+
+
+def test_the_averaged_model_is_the_moving_average_of_the_steps(shapes, tmp_path):
+    plain = tiny.train(shapes, tmp_path / "plain", steps=2, checkpoint_every=1)
+    first, second = tiny.weights(plain, 1), tiny.weights(plain, 2)
+    averaged = tiny.weights(tiny.train(shapes, tmp_path / "averaged", steps=2, average_decay=0.05))
+    for name, values in averaged.items():
+        np.testing.assert_allclose(values, 0.05 * first[name] + 0.95 * second[name], atol=1e-5)
+
+
+def test_fine_tuning_keeps_the_classes_that_it_knows_by_name(shapes, tmp_path):
+    base = tiny.train(shapes, tmp_path / "base")
+    changes = {"data.classes": ("blue", "new", "ground"), "learning_rate": 1e-12, "steps": 1}
+    tuned = tiny.train(shapes, tmp_path / "tuned", init_from=base, **changes)
+    old, new = tiny.weights(base), tiny.weights(tuned)
+    head, fresh = "segmentation_head.0.weight", models.to_arrays(tiny.network())
+    np.testing.assert_allclose(new[head][..., [0, 2]], old[head][..., [2, 0]], atol=1e-8)
+    np.testing.assert_allclose(new[head][..., 1], fresh[head][..., 1], atol=1e-8)
+    np.testing.assert_allclose(
+        new["encoder.stem.0.weight"], old["encoder.stem.0.weight"], atol=1e-8
+    )
+
+
+def test_an_ensemble_trains_into_subfolders(shapes, tmp_path):
+    members = {"a": tiny.config(shapes), "b": tiny.config(shapes, learning_rate=0.01)}
+    ensemble = jaxseg.train(members, tmp_path, model=tiny.network())
+    expected = jaxseg.evaluate(tmp_path / "a", tmp_path / "b", model=tiny.network())
+    assert ensemble.results() == expected == jaxseg.evaluate(tmp_path, model=tiny.network())
+    with pytest.raises(UserError, match="already holds an ensemble"):
+        tiny.train(shapes, tmp_path)
+
+
+def test_a_live_run_folder_is_refused(shapes, tmp_path):
+    with exclusive(tmp_path), pytest.raises(UserError, match="Another job"):
+        tiny.train(shapes, tmp_path)
+
+
+def test_another_programs_config_is_not_overwritten(shapes, tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    with pytest.raises(UserError, match="did not write it"):
+        tiny.train(shapes, tmp_path)
+    assert (tmp_path / "config.json").read_text() == "{}"
+
+
+def test_a_step_too_large_for_memory_names_the_options_that_help(shapes, tmp_path):
+    with pytest.raises(UserError, match=r"Out of memory(.|\n)*train.remat"):
+        tiny.train(shapes, tmp_path, crop=16384, batch_size=256)
+    full = jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Ran out of memory in memory space hbm")
+    with pytest.raises(UserError, match="batch_size"), memory.explained(Config().train):
+        raise full
+
+
+def test_defaults_suit_the_data_and_the_devices():
+    def settled(config, sizes, devices=1):
+        schema = Schema(classes=("a", "b"), mean=(), std=())
+        return defaults.with_budget(config, schema, sizes, devices=devices, accelerated=devices > 1)
+
+    assert settled(Config(), [(100, 150)]).train.crop == 96
+    assert settled(Config(), [(720, 1280)], devices=24).train.batch_size == 24
+    assert settled(tiny.config(None, steps=None, epochs=3), [(64, 64)] * 10).train.steps == 8
+    with pytest.raises(UserError, match="batch_size=6"):
+        settled(tiny.config(None), [(64, 64)], devices=3)
