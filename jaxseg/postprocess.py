@@ -110,7 +110,7 @@ def nearest(mask: Mask, donors: Region) -> Mask:
         (~donors).view(np.uint8), cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL
     )
     values = np.zeros(numbers.max() + 1, mask.dtype)
-    values[numbers[donors]] = mask[donors]
+    values[np.asarray(numbers, np.int32)[donors]] = mask[donors]
     return values[numbers]
 
 

@@ -228,7 +228,9 @@ def _lloyd(
         return (iteration == 0) | (falling & (iteration < _MAX_ITERATIONS))
 
     unknown = jnp.array(jnp.inf, points.dtype)
-    return jax.lax.while_loop(improving, improve, (centres, unknown, unknown, jnp.array(0)))[:2]
+    state: tuple[Array, ...] = (centres, unknown, unknown, jnp.array(0))
+    centres, inertia, *_ = jax.lax.while_loop(improving, improve, state)
+    return centres, inertia
 
 
 @jax.jit
@@ -256,4 +258,5 @@ def _squared_distances(
     points: Float[Array, "features points"], centres: Float[Array, "clusters features"]
 ) -> Float[Array, "clusters points"]:
     # Written out, the sum fuses into one pass, and a point on its centre is at exactly 0.
-    return sum((points[d] - centres[:, d, None]) ** 2 for d in range(len(points)))
+    first, *rest = ((points[d] - centres[:, d, None]) ** 2 for d in range(len(points)))
+    return sum(rest, first)

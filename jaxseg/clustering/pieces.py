@@ -73,7 +73,9 @@ def split(clusters: Int[np.ndarray, "height width"], colours: Colours, valid: Va
     """Cuts the clusters along a grid, and measures the pieces and the borders between them."""
     pixels = np.count_nonzero(valid)
     side = pixels**0.5
-    row, column = (np.arange(n) // max(1, round(side / _CELLS_PER_SIDE)) for n in valid.shape)
+    # Many clusters make many pieces by themselves, so their cells are larger.
+    cell = side / _CELLS_PER_SIDE * max(1, clusters.max() / 32) ** 0.5
+    row, column = (np.arange(n) // max(1, round(cell)) for n in valid.shape)
     codes = ((row[:, None] * (column[-1] + 1) + column) * (clusters.max() + 1) + clusters)[valid]
     sizes = np.bincount(codes)
     numbers = (np.cumsum(sizes > 0) - 1)[codes]
@@ -92,7 +94,8 @@ def split(clusters: Int[np.ndarray, "height width"], colours: Colours, valid: Va
     at_frame = np.zeros(len(sizes), bool)
     pairs, lengths, contrasts = _borders(picture, slopes)
     padded = np.pad(valid, 1).view(np.uint8)
-    at_frame[picture[valid & (cv2.erode(padded, None)[1:-1, 1:-1] == 0)]] = True
+    inner = cv2.erode(padded, np.ones((3, 3), np.uint8))[1:-1, 1:-1] > 0
+    at_frame[picture[valid & ~inner]] = True
     return Pieces(
         numbers=numbers,
         areas=sizes / pixels,

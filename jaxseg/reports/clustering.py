@@ -19,7 +19,7 @@ from jaxseg.reports.page import PICTURE_SIDE, write_page
 
 _NUMBERED_SIDE = 900
 _SCATTER_POINTS = 900
-_GRID = {
+_GRID: dict[str, dict[str, Any]] = {
     "colour only": {"position": 0},
     "with position": {},
     "stretch": {"stretch": True, "position": 0},

@@ -135,8 +135,9 @@ def _digest(path: epath.Path) -> str:
 def _claim(out: epath.Path, inputs: Sequence[_Input], classes: Sequence[str]) -> dict[str, Any]:
     """Only masks that are still as this command wrote them may be replaced. Returns its record."""
     is_ours = (out / _RECORD).exists()
-    record = json.loads((out / _RECORD).read_text()) if is_ours else {"format_version": 1}
-    digests = record.setdefault("masks", {})
+    blank = {"format_version": 1, "masks": {}}
+    record: dict[str, Any] = json.loads((out / _RECORD).read_text()) if is_ours else blank
+    digests = record["masks"]
     names = {name for source in inputs for name in _label_files(source, bool(classes))}
     taken = [n for n in names if (out / n).exists() and _digest(out / n) != digests.get(n)]
     if not is_ours:
