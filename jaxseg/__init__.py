@@ -10,6 +10,7 @@ _HOMES = {
     "Config": "jaxseg.config",
     "Predictor": "jaxseg.inference",
     "Run": "jaxseg.runs",
+    "clean": "jaxseg.workflows.cleaning",
     "cluster": "jaxseg.workflows.clustering",
     "convert": "jaxseg.data.conversion",
     "inspect": "jaxseg.reports.inspection",

@@ -16,6 +16,7 @@ COMMANDS = {
     "score": "Score masks or anomaly maps made by any tool.",
     "inspect": "Say what a data set holds and what is wrong with it.",
     "convert": "Write a data set as folders, TFRecord or ArrayRecord.",
+    "clean": "Find bad masks, train on the rest and pseudo-label them.",
     "export": "Write a run as a PyTorch folder or an ONNX file, checked against the run.",
     "import": "Turn an smp, torchvision or transformers model into a run.",
     "cluster": "Segment pictures by k-means, with no labels and no training.",

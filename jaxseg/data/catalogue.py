@@ -47,6 +47,10 @@ class Item(abc.ABC):
     @abc.abstractmethod
     def read(self, layout: Layout) -> Pair: ...
 
+    def encoded(self) -> bytes | None:
+        """The bytes of the image's file, where it is one file."""
+        return None
+
     def read_marks(self) -> Marks | None:
         """The labels alone, which is quicker in most formats."""
         return self.read(Layout()).marks

@@ -15,13 +15,12 @@ from jaxseg.data.example import ANOMALY, KNOWN, Schema
 from jaxseg.data.formats import open_catalogue
 from jaxseg.data.labels import LabelMap
 from jaxseg.data.marks import key_text, parse_key
-from jaxseg.data.meaning import Tally, decide
+from jaxseg.data.meaning import Tally, decide, marks_only_anomalies
 from jaxseg.data.parallel import Hosts, in_threads
 from jaxseg.data.pixels import Layout
 from jaxseg.data.problems import stop_or_warn
-from jaxseg.data.splits import ItemSplit, cut, size_of
+from jaxseg.data.splits import WHOLE_BLOCK, ItemSplit, cut, size_of, whole_of
 from jaxseg.data.survey import Reader, Task, survey
-from jaxseg.data.training import WHOLE_BLOCK
 from jaxseg.errors import UserError, unknown
 
 logger = logging.getLogger(__name__)
@@ -76,10 +75,14 @@ def open_for_evaluation(
         )
 
     if schema is None:
-        labels = _own_labels(catalogue, entries, reader, config)
+        tally = _tally_of_all_splits(catalogue, entries, reader)
+        labels = decide(tally, catalogue.classes, config).holding_out(config)
         schema, targets = _placeholder_schema(labels), labels.targets()
     else:
-        labels, targets = _match(catalogue, entries, schema, config)
+        tally, sizes = checks.tally_of(entries), {entry.facts.size for entry in entries}
+        if set(tally.keys) <= {0, 255}:  # Too few values to tell what they mean.
+            tally = _tally_of_all_splits(catalogue, entries, reader)
+        labels, targets = _match(catalogue, tally, sizes, schema, config)
     entries, faults = checks.sound(entries, targets)
     stop_or_warn([*problems, *faults], skip=config.skip_problems)
     entries = _unseen(entries, exclude, name, config)
@@ -132,16 +135,14 @@ def _as_the_run_read(
     return None
 
 
-def _own_labels(
-    catalogue: Catalogue, entries: list[Entry], reader: Reader, config: DataConfig
-) -> LabelMap:
-    """Decided from the masks of every split, as in training, so that class ids agree."""
+def _tally_of_all_splits(catalogue: Catalogue, entries: list[Entry], reader: Reader) -> Tally:
+    """Training decides from every split's masks, so class ids agree with it only if this does."""
     if not catalogue.classes.values:
-        seen = {entry.task.item for entry in entries}
+        seen = {whole_of(entry.task.item) for entry in entries}
         rest = [Task(item) for item in catalogue.labelled() if item not in seen]
         facts = in_threads(reader.examine_mask, rest, "Reading masks")
         entries = entries + [Entry("", *each) for each in zip(rest, facts, strict=True)]
-    return decide(checks.tally_of(entries), catalogue.classes, config).holding_out(config)
+    return checks.tally_of(entries)
 
 
 def _placeholder_schema(labels: LabelMap) -> Schema:
@@ -155,34 +156,34 @@ def _placeholder_schema(labels: LabelMap) -> Schema:
 
 
 def _match(
-    catalogue: Catalogue, entries: list[Entry], schema: Schema, config: DataConfig
+    catalogue: Catalogue,
+    tally: Tally,
+    sizes: Collection[tuple[int, int]],
+    schema: Schema,
+    config: DataConfig,
 ) -> tuple[LabelMap, dict[int, int]]:
     """Uses the run's own mapping for data like its own, and class names for any other."""
-    stored, stated, tally = LabelMap.of(schema), catalogue.classes, checks.tally_of(entries)
+    stored, stated = LabelMap.of(schema), catalogue.classes
     names = tuple(config.classes) or stated.names
     explicit = bool(config.mask_values) or config.mask_encoding not in ("auto", "colours")
     covered = stored.values.keys() >= set(tally.keys) and not tally.lossy_file
-    alike = not names or names == stored.classes[-len(names) :] or not stored.named
-    if (
-        alike
-        and covered
-        and not explicit
-        and not (stated.values and stored.named)
-        and not stated.drawn
-    ):
-        if not names and "train" not in catalogue.splits:
-            _refuse_anomaly_set(tally, entries, stored, config)
+    if not (names or explicit or "train" in catalogue.splits):
+        _refuse_anomaly_set(tally, sizes, stored, config, covered)
+    # The run may have ignored 255, but beside nothing but 0 it is the second of two classes.
+    binary = (
+        len(stored.classes) == 2 and set(tally.keys) <= {0, 255} and stored.values.get(255) != 1
+    )
+    alike = names in ((), stored.classes, stored.classes[1:]) and not (stated.values or explicit)
+    if alike and covered and not binary:
         labels = stored.holding_out(config)
         return labels, labels.targets(schema.classes)
-    if not names and config.mask_encoding != "anomalies":
-        if not explicit and "train" not in catalogue.splits:
-            _refuse_anomaly_set(tally, entries, stored, config, covered=False)
+    if not names and not marks_only_anomalies(tally, config):
         # With no names of its own, the data can only have the run's classes.
-        by_value = bool(config.mask_values) and not stored.drawn
-        stated = ClassList(stored.classes, stored.values if by_value else {}, tuple(schema.colours))
-        stated = stated if len(stated.colours) == len(stated.names) else replace(stated, colours=())
-        if not explicit and not stored.drawn and len(stored.classes) > 2:
-            stated = replace(stated, values=stored.values)
+        same_values = (
+            not stored.drawn and len(stored.classes) > 2 and config.mask_encoding == "auto"
+        )
+        colours = tuple(schema.colours) * (len(schema.colours) == len(stored.classes))
+        stated = ClassList(stored.classes, stored.values if same_values else {}, colours)
     return _by_name(decide(tally, stated, config), stored, tally, schema, config)
 
 
@@ -239,13 +240,17 @@ def _plain(name: str) -> str:
 
 
 def _refuse_anomaly_set(
-    tally: Tally, entries: list[Entry], stored: LabelMap, config: DataConfig, covered: bool = True
+    tally: Tally,
+    sizes: Collection[tuple[int, int]],
+    stored: LabelMap,
+    config: DataConfig,
+    covered: bool,
 ) -> None:
     """Two values and no class names may be a folder that lacks classes, or a set of anomalies."""
     keys = [key for key in tally.keys if key != 255 or len(tally.keys) == 2]
     if len(keys) != 2 or keys[0] != 0:
         return
-    same_size = any(list(entry.facts.size) in stored.reading.get("sizes", ()) for entry in entries)
+    same_size = any(tuple(size) in sizes for size in stored.reading.get("sizes", ()))
     named_so = _ANOMALY_SET.search(str(config.path).rstrip("/").rpartition("/")[2])
     count = len(stored.classes)
     if covered and same_size and (count == 2 or (count <= 4 and not named_so)):

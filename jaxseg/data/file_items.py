@@ -18,7 +18,7 @@ from jaxseg.data.resizing import resize_image, resize_mask
 BAND_FILE = re.compile(
     r"(?:.*[_-])?(b\d\d?|b8a|red|green|blue|nir|swir\d*)(?:_\d+m)?\.(?:tiff?|jp2)", re.IGNORECASE
 )
-_WINDOWED_LABELS = (".tif", ".tiff", ".geojson", ".gpkg")
+_WINDOWED_LABELS = (".tif", ".tiff", ".geojson", ".gpkg", ".shp")
 
 
 class Labels(Protocol):
@@ -90,6 +90,12 @@ class FileItem(Item):
             )
         marks = self.labels and self.labels.read(reference, pixels.header)
         return Pair(conform(pixels, layout, self.file), marks)
+
+    def encoded(self) -> bytes | None:
+        if len(self.files) > 1:
+            return None
+        with decoding.open_binary(self.file) as stream:
+            return stream.read()
 
     def read_marks(self) -> Marks | None:
         return self.labels and self.labels.read(*self._finest())

@@ -1,6 +1,7 @@
 """Rasters read in windows, and brought onto another raster's grid. Needs the `geo` extra."""
 
 import contextlib
+import importlib.util
 import threading
 import warnings
 from collections.abc import Iterator
@@ -18,16 +19,28 @@ _GDAL_CACHE_BYTES = 64 * 2**20  # Its default, 5% of memory, would fill with blo
 _warnings_lock = threading.Lock()
 
 
+def require(file: str, *modules: str) -> None:
+    if not all(map(importlib.util.find_spec, modules)):
+        raise FileError(file, "needs the `geo` extra to be read: pip install 'jaxseg[geo]'.")
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """rasterio warns of each raster with no place on the ground, which is no fault here."""
+    from rasterio.errors import NotGeoreferencedWarning
+
+    with _warnings_lock, warnings.catch_warnings():
+        warnings.simplefilter("ignore", NotGeoreferencedWarning)
+        yield
+
+
 @contextlib.contextmanager
 def opened(file: str) -> Iterator[Any]:
-    try:
-        import rasterio
-    except ImportError:
-        reason = "needs rasterio to be read with its labels: pip install 'jaxseg[geo]'."
-        raise FileError(file, reason) from None
+    require(file, "rasterio")
+    import rasterio
+
     with blame(file, "a raster"), rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES):
-        with _warnings_lock, warnings.catch_warnings():
-            warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+        with quietly():
             raster = rasterio.open(file, driver="GTiff")
         with raster:
             yield raster
@@ -80,13 +93,13 @@ def grid_of(image: str, window: Window | None) -> tuple[Any, Any, tuple[int, int
     """The coordinate system, transform and size of a raster or a window of it."""
     with opened(image) as raster:
         top, left, height, width = window or (0, 0, *raster.shape)
-        check_size(image, (height, width))
         transform = raster.transform * raster.transform.translation(left, top)
         return raster.crs, transform, (height, width)
 
 
 def _warp(file: str, onto: str, window: Window | None, method: str) -> tuple[np.ndarray, Any]:
     crs, transform, (height, width) = grid_of(onto, window)
+    check_size(onto, (height, width))
     with opened(file) as raster:
         from rasterio.enums import Resampling
         from rasterio.vrt import WarpedVRT

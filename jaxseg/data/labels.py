@@ -1,6 +1,6 @@
 """The mapping from mask values to classes: applied to masks, printed, and stored with a run."""
 
-import logging
+import collections
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,8 +13,6 @@ from jaxseg.data.example import ANOMALY, IGNORE, KNOWN, Schema
 from jaxseg.data.marks import Colour, Marks, key_text, parse_key
 from jaxseg.data.problems import FileError
 from jaxseg.errors import UserError, unknown
-
-logger = logging.getLogger(__name__)
 
 _VERSION = 1
 _SPECIAL = {IGNORE: "ignored", ANOMALY: "anomaly", KNOWN: "no anomaly"}
@@ -69,6 +67,14 @@ class LabelMap:
             for key, place in self.values.items()
         }
 
+    def with_ids(self) -> "LabelMap":
+        """Gives the two labels of a set that marks only anomalies ids of their own."""
+        if self.classes or not self.values:
+            return self
+        ids = {KNOWN: 0, ANOMALY: 1, IGNORE: IGNORE}
+        values = {key: ids[place] for key, place in self.values.items()}
+        return LabelMap(("known", "anomaly"), values, anomalies=("anomaly",))
+
     def describe(self, most: int = 40) -> str:
         def meaning(place: int) -> str:
             if place < 0:
@@ -80,9 +86,13 @@ class LabelMap:
                 + " (ignored)" * (name in self.ignored)
             )
 
+        keys = collections.defaultdict(list)
+        for key, place in sorted(self.values.items()):
+            keys[place].append(key_text(key))
         entries = [
-            meaning(place) if self.drawn else f"{key_text(key)} = {meaning(place)}"
-            for key, place in sorted(self.values.items())
+            meaning(place) if self.drawn else f"{'/'.join(keys[place])} = {meaning(place)}"
+            for place in sorted(keys, key=lambda place: (place in (IGNORE, ANOMALY), place))
+            if place >= 0 or not self.drawn
         ]
         return ", ".join(entries[:most]) + f" and {len(entries) - most} more" * (
             len(entries) > most

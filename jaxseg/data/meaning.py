@@ -63,12 +63,17 @@ class Tally:
 
 def decide(tally: Tally, stated: ClassList, config: DataConfig) -> LabelMap:
     """Raises a `FileError` that names the option to pass, where the meaning is ambiguous."""
-    explicit = {parse_key(text): name for text, name in config.mask_values.items()}
+    # The readers of shapes have applied the options that name classes already.
+    given_values = {} if stated.drawn else config.mask_values
+    explicit = {parse_key(text): name for text, name in given_values.items()}
     keys = [key for key in tally.keys if key not in explicit]
-    if config.mask_encoding == "anomalies":
-        labels = _anomalies_only(keys)
-    elif stated.drawn:
-        labels = _stated(_reordered(stated, config.classes, keys), keys)
+    if marks_only_anomalies(tally, config):
+        ignored = {key: IGNORE for key, name in explicit.items() if name == "ignore"}
+        return LabelMap(
+            (), _anomaly_values([key for key in tally.keys if key not in ignored]) | ignored
+        )
+    if stated.drawn:
+        labels = _stated(stated, keys)
     else:
         if config.classes:
             same_count = len(config.classes) == len(stated.names)
@@ -87,6 +92,12 @@ def decide(tally: Tally, stated: ClassList, config: DataConfig) -> LabelMap:
             f"The data has {len(labels.classes):,} classes; the limit is {MAX_CLASSES:,}."
         )
     return labels
+
+
+def marks_only_anomalies(tally: Tally, config: DataConfig) -> bool:
+    others = {key_text(key) for key in tally.keys} - config.mask_values.keys() - {"0", "255"}
+    by_value = {*config.mask_values.values()} - {"ignore"} == {"anomaly"} and not others
+    return by_value or config.mask_encoding == "anomalies"
 
 
 def _infer(tally: Tally, keys: list[int], stated: ClassList, encoding: str) -> LabelMap:
@@ -262,33 +273,10 @@ def _stated(stated: ClassList, keys: list[int]) -> LabelMap:
     )
 
 
-def _reordered(stated: ClassList, classes: Sequence[str], keys: list[int]) -> ClassList:
-    """Shapes keep their names, so the config's classes set only their order."""
-    if not classes:
-        return stated
-    background = stated.names[0] not in classes and classes[0] in stated.names[1:]
-    names = (stated.names[0],) * background + tuple(classes)
-    places = {name: place for place, name in enumerate(names)}
-    places.setdefault(stated.names[0], 0)
-    used = {stated.values[key] for key in keys if key in stated.values}
-    for place, name in enumerate(stated.names):
-        if place in used and name not in places:
-            raise UserError(
-                f"The label {name!r} is not in data.classes. Add it, and to leave it out of "
-                f"training, pass {_OPTION}ignore_classes={name}."
-            )
-    values = {
-        key: place if place < 0 else places[stated.names[place]]
-        for key, place in stated.values.items()
-        if place < 0 or stated.names[place] in places
-    }
-    return ClassList(names, values, drawn=True)
-
-
-def _anomalies_only(keys: list[int]) -> LabelMap:
+def _anomaly_values(keys: list[int]) -> dict[int, int]:
     marked = [key for key in keys if key != 0]
     values = {0: KNOWN} | dict.fromkeys(marked, ANOMALY)
-    return LabelMap((), values | ({255: IGNORE} if 255 in marked and len(marked) > 1 else {}))
+    return values | ({255: IGNORE} if 255 in marked and len(marked) > 1 else {})
 
 
 def _with_explicit(labels: LabelMap, explicit: dict[int, str]) -> LabelMap:
@@ -298,7 +286,10 @@ def _with_explicit(labels: LabelMap, explicit: dict[int, str]) -> LabelMap:
         key: IGNORE if name == "ignore" else classes.index(name) for key, name in explicit.items()
     }
     colours = () if added else labels.colours
-    return replace(labels, classes=classes, values=labels.values | values, colours=colours)
+    anomalies = labels.anomalies + ("anomaly",) * ("anomaly" in added)
+    return replace(
+        labels, classes=classes, values=labels.values | values, colours=colours, anomalies=anomalies
+    )
 
 
 def _refuse_blended(tally: Tally, keys: list[int], stated: ClassList) -> None:

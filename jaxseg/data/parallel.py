@@ -12,11 +12,12 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _MOST_THREADS = 64
+_WORTH_GRAIN = 16  # Importing it loads JAX, which takes longer than reading a few files.
 
 
 def in_threads(function: Callable[[T], R], items: Sequence[T], title: str) -> Iterator[R]:
     """Yields the results in order, with a progress bar if they take a while."""
-    if len(items) < 2:
+    if len(items) < _WORTH_GRAIN:
         yield from map(function, items)
         return
     import grain

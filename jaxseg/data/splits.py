@@ -19,6 +19,9 @@ from jaxseg.data.problems import MAX_RASTER_PIXELS, FileError
 from jaxseg.data.resizing import working_size
 from jaxseg.data.survey import Reader, Task
 
+WHOLE_BLOCK = 4096
+"""Images that are not trained on are cut when over twice this long, to bound memory."""
+
 
 class ItemSplit:
     """The `Split` of every format."""

@@ -13,7 +13,7 @@ from jaxseg.data.pixels import RGB, Header, Layout, Pixels, band_name, upright, 
 from jaxseg.data.problems import MAX_BANDS, FileError, check_size
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_ORIENTATION, _GDAL_METADATA, _GDAL_NO_DATA = 274, 42112, 42113
+_ORIENTATION, GDAL_METADATA, _GDAL_NO_DATA = 274, 42112, 42113
 _GRID_TAGS = (33550, 33922, 34264, 34735)  # Scale, tie point, matrix, coordinate system.
 
 # It logs what it then raises, and that is reported with the file's name.
@@ -109,7 +109,7 @@ def _tags(tiff: tifffile.TiffFile) -> Tags:
     return Tags(
         header=Header(size, False, orientation, grid if any(grid[:3]) else None),
         bands=bands,
-        names=_band_names(page.tags.valueof(_GDAL_METADATA, ""), min(bands, MAX_BANDS)),
+        names=_band_names(page.tags.valueof(GDAL_METADATA, ""), min(bands, MAX_BANDS)),
         no_data=None if no_data is None else float(no_data),
         alpha=bands > 1 and any(page.extrasamples[-1:]),
         colour_map=colour_map,

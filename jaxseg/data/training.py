@@ -24,15 +24,13 @@ from jaxseg.data.parallel import Hosts
 from jaxseg.data.pixels import Header, describe_bands
 from jaxseg.data.problems import Problem, stop_or_warn
 from jaxseg.data.resizing import choose_resize
-from jaxseg.data.splits import ItemSplit, cut, header_of, whole_of
+from jaxseg.data.splits import WHOLE_BLOCK, ItemSplit, cut, header_of, whole_of
 from jaxseg.data.survey import Facts, Reader, Task, pooled_moments, survey
 from jaxseg.errors import UserError
 
 logger = logging.getLogger(__name__)
 
 BLOCK = 1024
-WHOLE_BLOCK = 4096
-"""Images that are only scored are cut when over twice this long, to bound memory."""
 _HEADERS_SAMPLED = 512
 _ENOUGH_IMAGES = 5
 """With fewer images than this, validation takes blocks of them rather than whole ones."""

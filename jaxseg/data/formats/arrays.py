@@ -62,6 +62,14 @@ def pixels_from(value: Any, layout: Layout, file: str, valid: Any = None) -> Pix
     return Pixels(values, header, valid)
 
 
+def encoded_of(value: Any) -> bytes | None:
+    """A file's bytes, given those or its path. None for an array."""
+    if isinstance(value, str | os.PathLike):
+        with decoding.open_binary(os.fspath(value)) as stream:
+            return stream.read()
+    return value if isinstance(value, bytes) else None
+
+
 def marks_from(value: Any, file: str) -> Marks:
     if isinstance(value, bytes):
         return decoding.read_marks(file, value)
@@ -104,6 +112,9 @@ class SourceItem(Item):
         if pixels.values.shape[1:] == marks.indices.shape != pixels.header.size:
             raise FileError(self.file, "has its bands first; give (height, width, bands).")
         return Pair(conform(pixels, layout, self.file), line_up(marks, pixels.header, self.file))
+
+    def encoded(self) -> bytes | None:
+        return encoded_of(self.parts()[0])
 
     def parts(self) -> tuple[Any, Any, Any]:
         """The image, the mask and where the image is valid."""

@@ -12,10 +12,12 @@ from jaxseg.data.catalogue import ClassList
 from jaxseg.data.example import IGNORE
 from jaxseg.data.formats import folders
 from jaxseg.data.formats.listing import Tree, read_json, read_lines
+from jaxseg.data.labels import LabelMap
 from jaxseg.data.marks import Colour, colour_keys
 from jaxseg.data.problems import MAX_CLASSES, FileError, blame
+from jaxseg.files import write_atomically, write_json
 
-_FILES = (
+CLASS_FILES = (
     *("classes.txt", "class_names.txt", "labels.txt", "labelmap.txt", "label_names.txt"),
     *("label_colors.txt", "classes.csv", "_classes.csv", "class_dict.csv", "label_class_dict.csv"),
     *("classes.json", "id2label.json"),
@@ -26,6 +28,7 @@ _COLUMNS = {
     "red": ("r", "red"),
     "green": ("g", "green"),
     "blue": ("b", "blue"),
+    "anomaly": ("anomaly",),
     "colour": ("colour", "color", "hex", "rgb"),
 }
 _GAP = r"[\s,;:=]+"
@@ -47,14 +50,15 @@ class _Row(NamedTuple):
     name: str
     id: int | None = None
     colour: Colour | None = None
+    anomaly: bool = False
 
 
 def find_class_list(tree: Tree) -> ClassList:
     """The list nearest the root. For a folder such as `val`, the one in the folder above."""
     found = [
-        (folder.count("/") + bool(folder), _FILES.index(name.lower()), tree.path(folder, name))
-        for folder, name in tree.files(*_FILES)
-        if name.lower() in _FILES
+        (folder.count("/") + bool(folder), CLASS_FILES.index(name.lower()), tree.path(folder, name))
+        for folder, name in tree.files(*CLASS_FILES)
+        if name.lower() in CLASS_FILES
     ]
     if found:
         depth, rank, _ = min(found)
@@ -63,22 +67,57 @@ def find_class_list(tree: Tree) -> ClassList:
         if other := next((file for file in others if read_class_list(file) != classes), None):
             raise FileError(other, f"lists other classes than {first}. Keep one list for all.")
         return classes
+    if tree.single and (beside := _list_in(tree.root)).names:
+        return beside
+    return ClassList() if folders.place_of(tree.name).group else list_above(tree)
+
+
+def list_above(tree: Tree) -> ClassList:
     root = tree.root if "://" in tree.root else os.path.abspath(tree.root)
-    place = folders.place_of(tree.name)
-    above = [root] * bool(tree.single) + [posixpath.dirname(root)] * (not place.group)
-    for file in (f"{folder}/{name}" for folder in above for name in _FILES):
-        if epath.Path(file).exists():
-            return read_class_list(file)
-    return ClassList()
+    return _list_in(posixpath.dirname(root))
+
+
+def _list_in(folder: str) -> ClassList:
+    files = (f"{folder}/{name}" for name in CLASS_FILES)
+    return next((read_class_list(file) for file in files if epath.Path(file).exists()), ClassList())
+
+
+def write_class_list(folder: epath.Path, labels: LabelMap) -> None:
+    """Writes classes.txt, or classes.json where a plain list would not say all or read the same."""
+    names = labels.classes
+    plain = all(re.fullmatch(r"[^\W\d][\w/.-]*( [^\W\d][\w/.-]*)*", name) for name in names)
+    # Beside two classes, a 255 could be taken for the second unless the list rules that out.
+    if plain and not labels.anomalies and len(names) > 2:
+        write_atomically(folder / "classes.txt", "".join(f"{name}\n" for name in names))
+    else:
+        write_json(folder / "classes.json", classes_to_json(labels))
+
+
+def classes_to_json(labels: LabelMap) -> dict[str, Any]:
+    rows = [
+        {"id": index, "name": name}
+        | ({"colour": labels.colours[index]} if labels.colours else {})
+        | ({"anomaly": True} if name in labels.anomalies else {})
+        for index, name in enumerate(labels.classes)
+    ]
+    void = [{"id": 255 if len(rows) <= 255 else 65535, "name": "ignore"}] * bool(labels.values)
+    return {"version": 1, "classes": rows + void}
+
+
+def classes_from_json(content: Any, file: str) -> ClassList:
+    return _class_list(_json_rows(content), file)
 
 
 def read_class_list(file: str) -> ClassList:
     with blame(file, "a list of classes"):
         is_json = file.lower().endswith(".json")
-        rows = _json_rows(read_json(file)) if is_json else _text_rows(file)
+        return _class_list(_json_rows(read_json(file)) if is_json else _text_rows(file), file)
+
+
+def _class_list(rows: list[_Row], file: str) -> ClassList:
     if rows and rows[0] == _Row("__ignore__"):  # labelme's own list starts at -1.
         rows = rows[1:]
-    if len(rows) > MAX_CLASSES:
+    if len(rows) > MAX_CLASSES + 1:
         raise FileError(file, f"lists {len(rows):,} classes; the limit is {MAX_CLASSES:,}.")
     numbered = [row for row in rows if row.id is not None]
     if numbered and len(numbered) < len(rows):
@@ -97,7 +136,8 @@ def read_class_list(file: str) -> ClassList:
         values = {}  # The same as a plain list, so 0/255 masks still fit two classes.
     values |= {row.id: IGNORE for row in void if row.id is not None}
     complete = len(colours) == len(places) == len(set(colour_keys(list(colours.values()))))
-    return ClassList(tuple(places), values, tuple(colours.values()) if complete else ())
+    anomalies = tuple(row.name for row in rows if row.anomaly)
+    return ClassList(tuple(places), values, tuple(colours.values()) * complete, anomalies)
 
 
 def _is_void(row: _Row) -> bool:
@@ -173,7 +213,8 @@ def _row(fields: dict[str, Any]) -> _Row:
     if not (name := str(fields["name"] or "").strip().strip('"').strip()):
         raise ValueError("a class has no name")
     identifier = _whole(fields["id"]) if "id" in fields else None
-    return _Row(name, identifier, (channels[0], channels[1], channels[2]) if channels else None)
+    colour = (channels[0], channels[1], channels[2]) if channels else None
+    return _Row(name, identifier, colour, fields.get("anomaly") is True)
 
 
 def _whole(value: Any) -> int:

@@ -2,7 +2,6 @@
 
 import collections
 import functools
-import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -234,5 +233,5 @@ def _unpaired(
     return [
         Problem(file.paths[0], f"is unpaired: its mask is missing.{hint}", fatal)
         for file in images
-        if file.split in labelled and "unlabel" not in posixpath.dirname(file.paths[0]).lower()
+        if file.split in labelled and "unlabel" not in file.group.lower()
     ] + [Problem(file.paths[0], "is unpaired: its image is missing.", False) for file in masks]

@@ -1,0 +1,91 @@
+"""Images and masks as the bytes of a file, losing nothing."""
+
+import html
+import io
+from collections.abc import Sequence
+
+import imagecodecs
+import numpy as np
+import tifffile
+from jaxtyping import Integer
+from PIL import Image
+
+from jaxseg.data import decoding, tiff
+from jaxseg.data.catalogue import Item
+from jaxseg.data.marks import COLOUR, Colour, Marks, colour_of
+from jaxseg.data.pictures import distinct_colours
+from jaxseg.data.pixels import RGB, Layout, Pixels
+
+_SUFFIXES = {b"\x89PNG": ".png", b"\xff\xd8\xff": ".jpg"} | dict.fromkeys(tiff.SIGNATURES, ".tif")
+
+
+def image_file(item: Item, layout: Layout | None = None) -> tuple[bytes, str]:
+    """The content and suffix of an item's image: its own file where that is upright and usual.
+
+    Give a `layout` to have the bands chosen or named, which rules out a copy.
+    """
+    content = None if layout else item.encoded()
+    if content and decoding.read_header(item.file, content).orientation == 1:
+        for signature, suffix in _SUFFIXES.items():
+            if content.startswith(signature):
+                return content, suffix
+    return encode_image(item.read(layout or Layout()).pixels)
+
+
+def encode_image(pixels: Pixels) -> tuple[bytes, str]:
+    values, bands = np.ascontiguousarray(pixels.values), pixels.bands
+    if (
+        pixels.header.photo
+        and values.dtype == np.uint8
+        and pixels.valid is None
+        and bands in (RGB, ("grey",))
+    ):
+        return imagecodecs.png_encode(values if bands == RGB else values[..., 0], level=2), ".png"
+    descriptions = "".join(
+        f'<Item name="DESCRIPTION" sample="{band}" role="description">'
+        f"{html.escape(name).encode('ascii', 'xmlcharrefreplace').decode()}</Item>"
+        for band, name in enumerate(pixels.names)
+    )
+    tags = [(tiff.GDAL_METADATA, "s", 0, f"<GDALMetadata>{descriptions}</GDALMetadata>", True)]
+    buffer = io.BytesIO()
+    with tifffile.TiffWriter(buffer) as writer:
+        writer.write(
+            values if len(bands) > 1 else values[..., 0],
+            photometric="rgb" if bands == RGB else "minisblack",
+            planarconfig="contig" if len(bands) > 1 else None,
+            compression="zlib",
+            metadata=None,
+            extratags=tags * bool(descriptions),
+        )
+        if pixels.valid is not None:
+            writer.write(pixels.valid, photometric="mask", subfiletype=4, metadata=None)
+    return buffer.getvalue(), ".tif"
+
+
+def encode_mask(
+    ids: Integer[np.ndarray, "height width"], classes: int, colours: Sequence[Colour] = ()
+) -> bytes:
+    """A PNG of class ids, in which negative ones become 255, or 65535 past 255 classes."""
+    dtype = np.uint8 if classes <= 255 else np.uint16
+    picture = Image.fromarray(np.maximum(ids, -1, dtype=np.int32).astype(dtype))
+    if dtype == np.uint8:
+        palette = np.full((256, 3), 255, np.uint8)
+        palette[:classes] = colours if len(colours) == classes else distinct_colours(classes)
+        picture.putpalette(palette.tobytes())
+    buffer = io.BytesIO()
+    picture.save(buffer, "png", compress_level=2)
+    return buffer.getvalue()
+
+
+def encode_values(marks: Marks) -> bytes:
+    """A mask's own values, whatever they mean: as PNG if it can hold them, or else as TIFF."""
+    keys, buffer = marks.keys, io.BytesIO()
+    if keys.max() >= COLOUR:
+        colours = np.array([colour_of(key) for key in keys.tolist()], np.uint8)
+        return imagecodecs.png_encode(marks.paint(colours), level=2)
+    if keys.min() >= 0 and keys.max() < 2**16:
+        return imagecodecs.png_encode(
+            marks.paint(keys.astype(np.min_scalar_type(keys.max()))), level=2
+        )
+    tifffile.imwrite(buffer, marks.paint(keys), compression="zlib")
+    return buffer.getvalue()

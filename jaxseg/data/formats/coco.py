@@ -1,0 +1,198 @@
+"""COCO JSON: polygons and both kinds of RLE, drawn by pycocotools."""
+
+import collections
+import posixpath
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxseg.config import DataConfig
+from jaxseg.data.catalogue import UNSPLIT, Catalogue
+from jaxseg.data.file_items import FileItem, line_up
+from jaxseg.data.formats.folders import place_of
+from jaxseg.data.formats.listing import IMAGE_SUFFIXES, Tree, read_json
+from jaxseg.data.formats.shapes import Legend, item_name, make_legend
+from jaxseg.data.marks import Marks
+from jaxseg.data.pixels import Header, Window
+from jaxseg.data.problems import FileError, Problem, blame, check_size
+
+_KIND = "COCO JSON"
+_OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_")
+
+warnings.filterwarnings("ignore", "__array__ implementation doesn't accept a copy keyword")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Annotations:
+    file: str
+    size: tuple[int, int] | None
+    segments: list[tuple[str, Any]]
+    """Each one's label and segmentation. Later ones are drawn over earlier ones."""
+    legend: Legend
+
+    def read(self, image: str, header: Header, window: Window | None = None) -> Marks:
+        size = self.size or header.size
+        if size not in (header.size, header.size[::-1]):
+            sizes = f"{size[1]}×{size[0]}, but the image is {header.size[1]}×{header.size[0]}"
+            raise FileError(self.file, f"was drawn at another size than its image: {sizes}.")
+        check_size(self.file, size)
+        canvas = self.legend.canvas(size[::-1])  # COCO's runs go down the columns.
+        with blame(self.file, _KIND):
+            for label, segmentation in self.segments:
+                _paint(canvas, _to_rle(segmentation, size), self.legend.value(label, self.file))
+        return line_up(self.legend.marks(canvas.T), header, self.file).crop(window)
+
+
+def _paint(canvas: np.ndarray, rle: dict[str, Any] | None, value: int) -> None:
+    from pycocotools import mask as coco
+
+    if rle is not None:
+        left, _, width, _ = coco.toBbox(rle).astype(int)
+        columns = slice(left, left + width)
+        np.copyto(canvas[columns], value, where=coco.decode(rle).T[columns].view(bool))
+
+
+def _to_rle(segmentation: Any, size: tuple[int, int]) -> dict[str, Any] | None:
+    """Checks what pycocotools would trust, and overrun a buffer or fill the memory for."""
+    from pycocotools import mask as coco
+
+    if not segmentation:
+        raise ValueError("an annotation has no segmentation, and a box is not enough")
+    if isinstance(segmentation, list):
+        polygons = segmentation if isinstance(segmentation[0], list) else [segmentation]
+        polygons = [np.ravel(polygon).astype(float) for polygon in polygons]
+        if not all((np.abs(each) < 4 * max(size) + 1000).all() for each in polygons):
+            raise ValueError("a polygon lies impossibly far from the image")
+        polygons = [each.tolist() for each in polygons if len(each) >= 6]
+        return coco.merge(coco.frPyObjects(polygons, *size)) if polygons else None
+    counts = segmentation["counts"]
+    runs = _compressed_runs(counts) if isinstance(counts, str) else np.array(counts, np.int64)
+    if tuple(segmentation["size"]) != size or runs.min() < 0 or runs.sum() != size[0] * size[1]:
+        raise ValueError("a run-length mask does not have the image's size")
+    return coco.frPyObjects({"size": list(size), "counts": runs.tolist()}, *size)
+
+
+def _compressed_runs(text: str) -> np.ndarray:
+    """Five bits to a character; from the fourth on, a run is relative to the last but one."""
+    codes = np.frombuffer(text.encode("ascii"), np.uint8).astype(np.int64) - 48
+    ends = np.flatnonzero(codes & 32 == 0)
+    starts = np.concatenate([[0], ends[:-1] + 1])
+    shifts = 5 * (np.arange(len(codes)) - np.repeat(starts, ends - starts + 1))
+    runs = np.add.reduceat((codes & 31) << shifts, starts)
+    runs -= (codes[ends] >> 4 & 1) << shifts[ends] + 5
+    runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
+    return runs
+
+
+def read_coco(tree: Tree, config: DataConfig, files: list[tuple[str, str]]) -> Catalogue | None:
+    """`files` are the folder and name of each JSON file that may be COCO's."""
+    instances = [each for each in files if each[1].startswith("instances_")]
+    documents, problems = {}, []
+    for folder, name in instances or [
+        each for each in files if not each[1].startswith(_OTHER_TASKS)
+    ]:
+        try:
+            content = read_json(tree.path(folder, name))
+            if isinstance(content, dict) and {"images", "annotations"} <= content.keys():
+                documents[posixpath.join(folder, name)] = content
+        except FileError as error:
+            problems.append(error.problem)
+    if not documents:
+        return Catalogue("coco", {}, problems=problems) if problems else None
+    categories: dict[str, str] = {}
+    for path, content in documents.items():
+        with blame(file := tree.path("", path), _KIND):
+            ordered = sorted(content["categories"], key=lambda each: int(each["id"]))
+            categories |= {str(each["name"]): file for each in ordered}
+    legend, clashes = make_legend(categories, list(categories), config)
+    catalogue = Catalogue("coco", collections.defaultdict(list), legend.classes, problems + clashes)
+    by_name = collections.defaultdict(list)
+    for folder, name in tree.files(*IMAGE_SUFFIXES):
+        by_name[name].append(posixpath.join(folder, name))
+    taken: dict[tuple[str, str], str] = {}
+    for path, content in documents.items():
+        with blame(tree.path("", path), _KIND):
+            _add(catalogue, tree, path, content, legend, by_name, taken)
+    if not tree.single:
+        _add_unlabelled(catalogue, tree, {image for _, image in taken})
+    return catalogue
+
+
+def _add(
+    catalogue: Catalogue,
+    tree: Tree,
+    path: str,
+    content: dict[str, Any],
+    legend: Legend,
+    by_name: dict[str, list[str]],
+    taken: dict[tuple[str, str], str],
+) -> None:
+    file, stated_split = tree.path("", path), place_of(path.rpartition(".")[0]).split
+    names = {str(each["id"]): str(each["name"]) for each in content["categories"]}
+    segments = collections.defaultdict(list)
+    for each in content["annotations"]:
+        label = names.get(str(each.get("category_id")), f"category {each.get('category_id')}")
+        segments[str(each["image_id"])].append((label, each.get("segmentation")))
+    for entry in content["images"]:
+        stated = entry["file_name"].replace("\\", "/")
+        image = _locate(stated, path, stated_split, by_name, file)
+        if image is None:
+            reason = f"is unpaired: {file} lists it, but the image is missing."
+            catalogue.problems.append(Problem(stated, reason, fatal=False))
+            continue
+        split = (
+            stated_split if stated_split != UNSPLIT else place_of(posixpath.dirname(image)).split
+        )
+        if (split, image) in taken:
+            raise FileError(
+                file,
+                f"labels {stated}, as {taken[split, image]} does already. "
+                "Choose one file with --config.data.masks=FILE.",
+            )
+        taken[split, image] = file
+        size = (int(entry["height"]), int(entry["width"])) if entry.get("height") else None
+        labels = Annotations(f"{file} ({stated})", size, segments[str(entry["id"])], legend)
+        catalogue.splits[split].append(FileItem(item_name(image), (tree.path("", image),), labels))
+
+
+def _locate(
+    stated: str, path: str, split: str, by_name: dict[str, list[str]], file: str
+) -> str | None:
+    """Of the images with that file name, the one whose folder fits best."""
+    candidates = by_name.get(posixpath.basename(stated), [])
+    if len(candidates) < 2:
+        return candidates[0] if candidates else None
+
+    def fit(image: str) -> tuple[bool, ...]:
+        place = place_of(posixpath.dirname(image))
+        beside = image == posixpath.normpath(posixpath.join(posixpath.dirname(path), stated))
+        ends = f"/{image}".endswith(f"/{stated}") or stated.endswith(f"/{image}")
+        near = image.startswith(posixpath.dirname(path).removesuffix("annotations"))
+        return (
+            beside,
+            place.role in ("image", None),
+            ends,
+            place.split == split,
+            near,
+            bool(place.role),
+        )
+
+    second, best = sorted(candidates, key=fit)[-2:]
+    if fit(best) == fit(second):
+        reason = (
+            f"lists {stated}, which may be {best} or {second}. Pass --config.data.images=FOLDER."
+        )
+        raise FileError(file, reason)
+    return best
+
+
+def _add_unlabelled(catalogue: Catalogue, tree: Tree, taken: set[str]) -> None:
+    beside = {posixpath.dirname(image) for image in taken}
+    for folder, name in tree.files(*IMAGE_SUFFIXES):
+        if folder in beside and (path := posixpath.join(folder, name)) not in taken:
+            item = FileItem(item_name(path), (tree.path(folder, name),))
+            catalogue.splits[place_of(folder).split].append(item)
+            reason = "is unpaired: no COCO file lists it, so it is unlabelled."
+            catalogue.problems.append(Problem(item.file, reason, fatal=False))
