@@ -34,5 +34,5 @@ def run(args: argparse.Namespace) -> None:
     model, schema = result.config.model, result.schema
     print(
         f"Imported {model.decoder} on {model.encoder}, with {len(schema.classes)} classes and "
-        f"bands {', '.join(schema.bands)}, as {result.path}"
+        f"{schema.dtype} bands {', '.join(schema.bands)}, as {result.path}"
     )

@@ -50,7 +50,8 @@ def export(
 ) -> Exported:
     """Writes a run's best checkpoint as a PyTorch folder or an ONNX file.
 
-    `size` fixes the height and width of a traced graph, which are otherwise free.
+    `size` fixes the height and width of a traced graph, which are otherwise free. Swin's are
+    always fixed, by default at the run's commonest working size.
     """
     if to not in _NEEDS:
         raise unknown("export format", to, _NEEDS)
@@ -61,6 +62,9 @@ def export(
     opened, out = Run.open(run), epath.Path(os.fspath(out))
     if CUSTOM in (opened.config.model.encoder, opened.config.model.decoder):
         raise UserError(f"{run} trained a module of your own, which has no PyTorch counterpart.")
+    if size is None and opened.config.model.encoder == "swin_tiny":
+        # PyTorch cannot trace its padded windows at a free size in any reasonable time.
+        size = next(iter(opened.usual_sizes), (512, 512))
     with tempfile.TemporaryDirectory() as staging:
         return (_to_onnx if to == "onnx" else _to_torch)(opened, out, Path(staging), size)
 

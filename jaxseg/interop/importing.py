@@ -12,6 +12,7 @@ from etils import epath
 from jaxseg import models
 from jaxseg.config import Config, ModelConfig, override
 from jaxseg.data import Schema
+from jaxseg.data.pixels import band_name
 from jaxseg.errors import UserError
 from jaxseg.interop import recognising, smp_config
 from jaxseg.interop.manifest import read_manifest
@@ -73,6 +74,7 @@ def import_run(
     if not manifest and "_model_class" not in description:
         _say_what_tensors_cannot_show(config.model)
     known = manifest.get("data") or _from_transformers(description, source, band_count)
+    bands = [band_name(name) for name in bands]
     given = {"classes": classes or config.data.classes, "bands": bands, "mean": mean, "std": std}
     known |= {name: tuple(value) for name, value in given.items() if len(value)}
     known |= {"dtype": dtype} if dtype else {}
@@ -152,12 +154,14 @@ def _from_transformers(description: dict[str, Any], source: str, bands: int) -> 
 def _schema(known: dict[str, Any], classes: int, bands: int) -> Schema:
     """Fills in what neither the file nor the user said, and checks the rest."""
     numbered = tuple(f"band{number}" for number in range(1, bands + 1))
+    dtype = known.get("dtype", "uint8" if bands in (1, 3) else "uint16")
+    is_photo = (bands, dtype) == (3, "uint8")
     schema = Schema(
         classes=tuple(f"class_{number}" for number in range(classes)),
         bands={1: ("grey",), 3: RGB}.get(bands, numbered),
-        dtype="uint8" if bands in (1, 3) else "uint16",
-        mean=tuple(255 * value for value in IMAGENET_MEAN) if bands == 3 else (0.0,) * bands,
-        std=tuple(255 * value for value in IMAGENET_STD) if bands == 3 else (1.0,) * bands,
+        dtype=dtype,
+        mean=tuple(255 * value for value in IMAGENET_MEAN) if is_photo else (0.0,) * bands,
+        std=tuple(255 * value for value in IMAGENET_STD) if is_photo else (1.0,) * bands,
     )
     schema = dataclasses.replace(schema, **known)
     for name, count in (("classes", classes), ("bands", bands), ("mean", bands), ("std", bands)):
@@ -176,7 +180,7 @@ def _schema(known: dict[str, Any], classes: int, bands: int) -> Schema:
         logger.warning(
             "%s If training normalised otherwise, import with --mean and --std.",
             "Assuming ImageNet normalisation of 8-bit RGB."
-            if bands == 3
-            else f"No normalisation is known for {bands} band(s), so pixels enter as stored.",
+            if is_photo
+            else f"No normalisation is known for {bands} band(s) of {dtype}, so pixels enter as stored.",
         )
     return schema
