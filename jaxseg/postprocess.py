@@ -106,11 +106,12 @@ def connected(region: Region, seeds: Region, connectivity: int = 8) -> Region:
 
 def nearest(mask: Mask, donors: Region) -> Mask:
     """Gives every pixel the value of the nearest donor, by a 5×5 chamfer distance."""
-    _, numbers = cv2.distanceTransformWithLabels(
+    _, found = cv2.distanceTransformWithLabels(
         (~donors).view(np.uint8), cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL
     )
+    numbers = np.asarray(found, np.int32)
     values = np.zeros(numbers.max() + 1, mask.dtype)
-    values[np.asarray(numbers, np.int32)[donors]] = mask[donors]
+    values[numbers[donors]] = mask[donors]
     return values[numbers]
 
 
