@@ -32,11 +32,20 @@ def names(text: str) -> tuple[str, ...]:
     return tuple(name.strip() for name in text.split(",") if name.strip())
 
 
+def numbers(text: str) -> tuple[float, ...]:
+    return tuple(map(float, names(text)))
+
+
+def _length_or_word(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
-def add_predictor(parser: argparse.ArgumentParser) -> None:
+def add_runs(parser: argparse.ArgumentParser) -> None:
+    """The runs, and how they see images."""
     parser.add_argument("runs", nargs="+", metavar="RUN", help="several make an ensemble")
     parser.add_argument(
         "--tta",
@@ -45,5 +54,41 @@ def add_predictor(parser: argparse.ArgumentParser) -> None:
         help="average over these views of each image",
     )
     parser.add_argument(
+        "--scales", type=numbers, default=(1.0,), metavar="S,...", help="and over these zooms"
+    )
+    parser.add_argument("--weights", type=numbers, metavar="W,...", help="one for each model")
+    parser.add_argument(
+        "--resize",
+        type=_length_or_word,
+        default="auto",
+        metavar="N|run|none",
+        help="working resolution (default: the run's, but georeferenced rasters keep their pixels)",
+    )
+    parser.add_argument(
+        "--tile",
+        type=_length_or_word,
+        default="auto",
+        metavar="N|none",
+        help="side of the tiles that a larger image is cut into (default: 768 or 1024)",
+    )
+    parser.add_argument(
+        "--height-shards", type=int, default=1, metavar="N", help="devices that share each image"
+    )
+
+
+def add_predictor(parser: argparse.ArgumentParser) -> None:
+    add_runs(parser)
+    parser.add_argument(
+        "--postprocess",
+        metavar="STEPS",
+        help="such as close:3,min_area:150, or none (default: what `jaxseg tune` stored)",
+    )
+    parser.add_argument(
         "--anomaly", type=names, default=(), metavar="SCORE,...", help="such as max_logit"
     )
+
+
+def predictor_settings(args: argparse.Namespace) -> dict[str, Any]:
+    """The keywords for `jaxseg.load`."""
+    settings = ("tta", "scales", "weights", "postprocess", "resize", "tile", "height_shards")
+    return {name: getattr(args, name) for name in settings if name in args}

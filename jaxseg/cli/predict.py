@@ -5,9 +5,19 @@ from jaxseg.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_predictor(parser)
-    parser.add_argument("--input", required=True, metavar="PATH", help="an image or a folder")
+    parser.add_argument("--input", required=True, metavar="PATH", help="image, video or folder")
     parser.add_argument("--out", required=True, metavar="DIR")
+    options.add_predictor(parser)
+    parser.add_argument(
+        "--unknown",
+        type=float,
+        nargs="?",
+        const=0.01,
+        metavar="RATE",
+        help="mark and list unknown objects, at this rate of false alarms (0.01)",
+    )
+    parser.add_argument("--probabilities", action="store_true", help="write each class's too")
+    parser.add_argument("--polygons", choices=("geojson", "labelme"), help="write outlines too")
     parser.add_argument("--no-overlays", action="store_true", help="write no pictures")
 
 
@@ -19,12 +29,17 @@ def run(args: argparse.Namespace) -> int:
         *args.runs,
         input=args.input,
         out=args.out,
-        tta=args.tta,
         anomaly=args.anomaly,
+        false_alarms=args.unknown,
         overlays=not args.no_overlays,
+        probabilities=args.probabilities,
+        polygons=args.polygons,
+        **options.predictor_settings(args),
     )
     if sharding.is_leader():
-        print(f"Wrote {written.images} masks to {args.out}.")
+        kept = f" {written.kept} more were already there." if written.kept else ""
+        new = written.images - written.kept
+        print(f"Wrote {new} prediction{'s' * (new != 1)} to {args.out}.{kept}")
         for message in written.unreadable:
             print(f"error: {message}", file=sys.stderr)
     return 2 if written.unreadable else 0

@@ -1,6 +1,29 @@
-"""One predictor for validation, evaluation, prediction and pseudo-labels."""
+"""One predictor for validation, evaluation, prediction and pseudo-labels.
 
-from jaxseg.inference.folders import predict
-from jaxseg.inference.predictor import Prediction, Predictor, load
+Each name is imported on first use, so that writing a mask file needs neither Flax nor Orbax.
+"""
 
-__all__ = ["Prediction", "Predictor", "load", "predict"]
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxseg.inference.finishing import Prediction
+    from jaxseg.inference.folders import predict, predict_with
+    from jaxseg.inference.loading import load
+    from jaxseg.inference.predictor import Predictor
+
+_HOMES = {
+    "Prediction": "finishing",
+    "Predictor": "predictor",
+    "load": "loading",
+    "predict": "folders",
+    "predict_with": "folders",
+}
+
+__all__ = ["Prediction", "Predictor", "load", "predict", "predict_with"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,48 +1,96 @@
-"""Between an image's own size and the few padded shapes that the network is compiled for."""
+"""The few shapes that the network is compiled for, and how an image is laid on them.
 
+The choice depends on nothing but the image's size and the run, so neither does the image's mask.
+"""
+
+import itertools
 import math
 from collections.abc import Collection
-
-import cv2
-import numpy as np
-from jaxtyping import Float, Int16, Num
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 Size = tuple[int, int]
+Tile = int | Literal["auto", "none"]
 
-_STRIDE = 32
-_SMALLEST = 256
+STRIDE = 32
+"""A network gives the same answer for a shifted image only if the shift is a multiple of this."""
+SMALLEST_TILE = 4 * STRIDE
 
-
-def canvas_size(size: Size, usual_sizes: Collection[Size]) -> Size:
-    """Depends on nothing but `size` and the run, so neither does an image's mask."""
-    snug = tuple(math.ceil(side / _STRIDE) * _STRIDE for side in size)
-    if snug == size or size in usual_sizes:
-        return snug[0], snug[1]
-    longer = max(1 << (max(size) - 1).bit_length(), _SMALLEST)
-    height, width = (longer if side > longer // 2 else longer // 2 for side in size)
-    return height, width
-
-
-def pad(
-    image: Num[np.ndarray, "height width bands"], canvas: Size
-) -> Num[np.ndarray, "rows columns bands"]:
-    """By reflection, which keeps the statistics that global pooling sees."""
-    height, width, _ = image.shape
-    return np.pad(image, ((0, canvas[0] - height), (0, canvas[1] - width), (0, 0)), "symmetric")
+_CANVASES = (
+    *((128, 128), (256, 256), (256, 512), (512, 256), (512, 512)),
+    *((512, 1024), (1024, 512), (768, 768), (1024, 1024)),
+)
+_SMALLEST_AUTOMATIC_TILE = 768
+_LONGEST_WHOLE = 2048
+_SHORTER_SIDES = (9 / 16, 3 / 4, 1)
 
 
-def resized(plane: Float[np.ndarray, "rows columns"], size: Size) -> Float[np.ndarray, "h w"]:
-    return plane if plane.shape == size else cv2.resize(plane, size[::-1])
+class Span(NamedTuple):
+    """One tile's place along one axis, in the image's pixels."""
+
+    seen: slice
+    """What the network is shown."""
+    kept: slice
+    """The pixels that are final after this tile. The first `fade_in` blend with the one before."""
+    fade_in: int
+    fade_out: int
+    """This many pixels after `kept` are handed to the next tile."""
 
 
-def likeliest(
-    probabilities: Float[np.ndarray, "classes rows columns"], size: Size
-) -> Int16[np.ndarray, "height width"]:
-    """The argmax of the resized probabilities, holding one class's plane at a time."""
-    mask, best = np.zeros(size, np.int16), np.full(size, -1, np.float32)
-    # A class that stays under an even share can win nowhere.
-    for class_id in np.flatnonzero(probabilities.max((1, 2)) >= 0.999 / len(probabilities)):
-        plane = resized(probabilities[class_id], size)
-        np.putmask(mask, plane > best, class_id)
-        np.maximum(best, plane, out=best)
-    return mask
+@dataclass(frozen=True)
+class Framing:
+    """How the models of one working resolution see images."""
+
+    resize: int | None
+    usual_sizes: Collection[Size] = ()
+    tile: Tile = "auto"
+
+    def canvas(self, size: Size, *, resized: bool) -> Size:
+        """The padded shape for an image of this working size, or its tiles' if that is smaller."""
+        if isinstance(self.tile, int) and max(size) > self.tile:
+            return self.tile, self.tile
+        is_snug = not resized and size == (round_up(size[0]), round_up(size[1]))
+        if size in self.usual_sizes or (is_snug and 2 * math.prod(size) <= _LONGEST_WHOLE**2):
+            return size
+        if self.resize is not None and (self.resize <= _LONGEST_WHOLE or self.tile != "auto"):
+            sides = [round_up(self.resize * share) for share in _SHORTER_SIDES]
+            height, width = (next(side for side in sides if side >= length) for length in size)
+            return height, width
+        if whole := [canvas for canvas in _CANVASES if fits(size, canvas)]:
+            return min(whole, key=math.prod)
+        if self.tile != "auto":
+            return size
+        return min(_tiles_for(size), key=lambda tile: _pixels_computed(size, tile))
+
+
+def round_up(length: float) -> int:
+    return math.ceil(length / STRIDE) * STRIDE
+
+
+def fits(size: Size, canvas: Size) -> bool:
+    return size[0] <= canvas[0] and size[1] <= canvas[1]
+
+
+def spans(length: int, tile: int) -> list[Span]:
+    """Evenly spaced tiles that overlap by an eighth or more, and blend in the overlap's middle."""
+    if length <= tile:
+        return [Span(slice(0, length), slice(0, length), 0, 0)]
+    # Each lies a multiple of the stride from both ends, so that flipped views line up too.
+    seen, overlap = tile - -length % STRIDE, round_up(tile / 8)
+    travel, longest_step = (length - seen) // STRIDE, (seen - overlap) // STRIDE
+    steps, fade = math.ceil(travel / longest_step), overlap // 2
+    starts = [travel * index // steps * STRIDE for index in range(steps + 1)]
+    seams = ((start + seen + after - fade) // 2 for start, after in itertools.pairwise(starts))
+    return [
+        Span(slice(at, at + seen), slice(first, last), fade * (first > 0), fade * (last < length))
+        for at, (first, last) in zip(starts, itertools.pairwise([0, *seams, length]), strict=True)
+    ]
+
+
+def _tiles_for(size: Size) -> list[Size]:
+    least = min(size[0], _SMALLEST_AUTOMATIC_TILE), min(size[1], _SMALLEST_AUTOMATIC_TILE)
+    return [canvas for canvas in _CANVASES if fits(least, canvas)]
+
+
+def _pixels_computed(size: Size, tile: Size) -> int:
+    return math.prod(len(spans(*axis)) * axis[1] for axis in zip(size, tile, strict=True))

@@ -1,23 +1,40 @@
 """Prediction from files to files."""
 
+import collections
+import functools
 import json
 import logging
-from collections.abc import Sequence
+import math
+import posixpath
+import uuid
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import jax
+import numpy as np
 from etils import epath
-from flax import nnx
 from tqdm import tqdm
 
 from jaxseg import anomaly as anomalies
-from jaxseg import data, sharding
-from jaxseg.data import pictures
+from jaxseg import data, postprocess, sharding
+from jaxseg.data.catalogue import forget_whole_images
+from jaxseg.data.formats.listing import IMAGE_SUFFIXES, list_tree
+from jaxseg.data.problems import FileError
+from jaxseg.data.survey import digest_of
 from jaxseg.errors import UserError
-from jaxseg.files import write_json
-from jaxseg.inference import outputs
-from jaxseg.inference.predictor import Prediction, load
+from jaxseg.inference import pipeline, rasters, video
+from jaxseg.inference.finishing import Prediction, Request
+from jaxseg.inference.ledger import Ledger, Order
+from jaxseg.inference.loading import load
+from jaxseg.inference.polygons import check_format
+from jaxseg.inference.predictor import Predictor
+from jaxseg.inference.products import Predicted, Products
+from jaxseg.inference.rasters import Raster
+from jaxseg.inference.sheets import Scene, Sheet
 
-_MARKER = ".jaxseg-predictions.json"
+# Past these, an image is done alone with its maps on disk: if it needs tiles, and if it does not.
+_MOST_TILED_PIXELS, _MOST_PIXELS = 2**22, 2**26
 
 logger = logging.getLogger(__name__)
 
@@ -25,63 +42,195 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Written:
     images: int
+    """The images and videos that have their outputs now."""
+    kept: int
+    """Those among them that an earlier call had finished."""
     unreadable: list[str]
-    """A message for each input that has no mask."""
+    """A message for each input that has none."""
 
 
 def predict(
     *runs: epath.PathLike,
     input: epath.PathLike,
     out: epath.PathLike,
-    tta: str = "none",
     anomaly: str | Sequence[str] = (),
+    false_alarms: float | None = None,
     overlays: bool = True,
-    model: nnx.Module | None = None,
+    probabilities: bool = False,
+    polygons: str | None = None,
+    **settings: Any,
 ) -> Written:
-    """Writes a mask, an overlay and each requested anomaly map for an image or a folder of them."""
-    scores, out = anomalies.check_names(anomaly), epath.Path(out)
-    predictor = load(*runs, tta=tta, model=model)
-    schema = predictor.schema
-    images = data.find_images(input, schema)
-    masks = [
-        out / (name + (".tif" if paths[0].lower().endswith((".tif", ".tiff")) else ".png"))
-        for name, paths in zip(images.names, images.paths, strict=True)
-    ]
-    sharding.on_leader(lambda: _claim(out, masks, images.paths))
-    colours = pictures.palette(schema)
-
-    def write(index: int, example: data.Example, prediction: Prediction) -> None:
-        for place, (name, score) in enumerate(prediction.scores.items()):
-            folder = outputs.ANOMALY_FOLDER + f"_{name}" * (place > 0)
-            outputs.write_score(out / folder / f"{example.name}.tif", score, name)
-            if overlays:
-                outputs.write_photo(
-                    out / f"overlays_{name}/{example.name}.jpg", pictures.heat_map(score)
-                )
-        if overlays:
-            shown = pictures.preview(example.image, schema.bands)
-            overlay = pictures.overlay(shown, prediction.mask, colours)
-            outputs.write_photo(out / "overlays" / f"{example.name}.jpg", overlay)
-        outputs.write_prediction(masks[index], prediction.mask, schema)
-
-    unreadable: list[UserError] = []
-    host, hosts = sharding.host_share()
-    mine = range(host, len(images), hosts)
-    done = predictor.map(
-        images, write, indices=mine, scores=scores, on_unreadable=unreadable.append
+    """`predict_with(load(*runs, **settings), ...)`."""
+    return predict_with(
+        load(*runs, **settings),
+        input=input,
+        out=out,
+        anomaly=anomaly,
+        false_alarms=false_alarms,
+        overlays=overlays,
+        probabilities=probabilities,
+        polygons=polygons,
     )
-    for _ in tqdm(done, "predict", len(mine), disable=host > 0, unit="image"):
+
+
+def predict_with(
+    predictor: Predictor,
+    *,
+    input: epath.PathLike,
+    out: epath.PathLike,
+    anomaly: str | Sequence[str] = (),
+    false_alarms: float | None = None,
+    overlays: bool = True,
+    probabilities: bool = False,
+    polygons: str | None = None,
+) -> Written:
+    """Writes masks for an image, a video, or a folder of them. Called again, it does what is left.
+
+    Args:
+        predictor: From `jaxseg.load`.
+        input: A file, or a folder whose subfolders are kept in `out`.
+        out: The folder to write in. Only earlier predictions in it are ever replaced.
+        anomaly: Anomaly scores to write maps of.
+        false_alarms: Marks as unknown what the first score puts above this share of known pixels.
+        overlays: Whether to write pictures to look at.
+        probabilities: Whether to write each class's probability.
+        polygons: `geojson` or `labelme`, to write the mask as that too.
+    """
+    if polygons is not None:
+        check_format(polygons)
+    images, videos = _find(input, predictor.schema)
+    request = predictor.request(anomaly, probabilities, false_alarms)
+    products = Products(predictor.schema, request, overlays, polygons, _digest(request.scorer))
+    job = _Job(predictor, products, Ledger(out, _identity(predictor, request)), images, videos)
+    left = sharding.on_leader(lambda: job.ledger.claim(input, job.orders))
+    host, hosts = sharding.host_share()
+    mine = left[host::hosts]
+    for _ in tqdm(job.run(mine), "predict", len(mine), disable=host > 0 or not mine, unit="file"):
         pass
-    gathered = sharding.gather_bytes(json.dumps(list(map(str, unreadable))).encode())
-    messages = [message for content in gathered for message in json.loads(content)]
-    return Written(len(images) - len(messages), messages)
+    gathered = sharding.gather_bytes(json.dumps(list(map(str, job.unreadable))).encode())
+    messages = sorted(message for content in gathered for message in json.loads(content))
+    return Written(len(job.orders) - len(messages), len(job.orders) - len(left), messages)
 
 
-def _claim(out: epath.Path, masks: Sequence[epath.Path], inputs: Sequence[Sequence[str]]) -> None:
-    """Only earlier predictions may be replaced: never an input, and never a label."""
-    sources = {epath.Path(path).resolve() for paths in inputs for path in paths}
-    is_ours = (out / _MARKER).exists()
-    for mask in masks:
-        if mask.resolve() in sources or (not is_ours and mask.exists()):
-            raise UserError(f"{mask} exists and is no earlier prediction. Pass another --out.")
-    write_json(out / _MARKER, {"format_version": 1})
+class _Job:
+    """Orders are numbered: first the images, then the videos."""
+
+    def __init__(
+        self,
+        predictor: Predictor,
+        products: Products,
+        ledger: Ledger,
+        images: Any,
+        videos: dict[str, str],
+    ) -> None:
+        self._predictor, self._products, self._images = predictor, products, images
+        self.ledger, self._videos = ledger, list(videos)
+        self._rasters: dict[int, Raster] = {}
+        self.unreadable: list[UserError] = []
+        self.orders = []
+        for item in images.items if images else ():
+            recipes = {file: it.recipe for file, it in products.of(item.name, item.paths).items()}
+            self.orders.append(Order(item.name, item.paths, recipes))
+        for name, file in videos.items():
+            self.orders.append(
+                Order(f"{name}/", [file], dict.fromkeys(video.painters(name, products), ""))
+            )
+
+    def run(self, numbers: Sequence[int]) -> Iterator[None]:
+        """Yields as each is written."""
+        together, alone = self._sort([it for it in numbers if it < len(self._images)])
+        for predictor, alike in together.items():
+            yield from predictor.map(
+                self._images,
+                lambda number, example, done: self._write(number, Scene.of(example), done),
+                indices=alike,
+                request=self._products.request,
+                on_unreadable=self.unreadable.append,
+            )
+        for number in alone + [it for it in numbers if it >= len(self._images)]:
+            try:
+                yield (self._write_large if number in alone else self._write_video)(number)
+            except FileError as error:
+                self.unreadable.append(error)
+
+    def _sort(self, numbers: Sequence[int]) -> tuple[dict[Predictor, list[int]], list[int]]:
+        """From headers: which images go in batches, by which predictor, and which go alone."""
+
+        def describe(number: int) -> Raster | FileError:
+            try:
+                return rasters.describe(self._images.items[number])
+            except FileError as error:
+                return error
+
+        together, alone = collections.defaultdict(list), []
+        keep_pixels = 0
+        for number, raster in zip(numbers, pipeline.read_ahead(describe, numbers), strict=True):
+            if isinstance(raster, FileError):
+                self.unreadable.append(raster)
+                continue
+            self._rasters[number], predictor = raster, self._predictor.suited_to(raster)
+            keep_pixels += predictor is not self._predictor
+            limit = _MOST_TILED_PIXELS if predictor.needs_tiles(raster.size) else _MOST_PIXELS
+            (together[predictor] if math.prod(raster.size) <= limit else alone).append(number)
+        if keep_pixels:
+            logger.info("Rasters keep their pixels. To scale them as photos, pass --resize run.")
+        return together, alone
+
+    def _write(self, number: int, scene: Scene, prediction: Prediction) -> None:
+        order, raster = self.orders[number], self._rasters[number]
+        products = self._products.of(order.name, raster.item.paths)
+        done = Predicted(raster, scene, prediction)
+        with self.ledger.writing(order) as stage:
+            for file in self.ledger.missing(order):
+                products[file].save(stage(file), done)
+
+    def _write_large(self, number: int) -> None:
+        raster = self._rasters[number]
+        predictor = self._predictor.suited_to(raster)
+        if predictor.needs_tiles(raster.size) and rasters.is_tiff(raster.reference):
+            scene = raster.scene(predictor.schema)
+        else:
+            scene = Scene.of(self._images[number])
+        on_disk = functools.partial(Sheet, folder=self.ledger.scratch)
+        with tqdm(desc=raster.item.name, unit="tile", leave=False, delay=1) as bar:
+
+            def advance(tiles: int) -> None:
+                bar.total = tiles
+                bar.update()
+
+            prediction = predictor.predict_scene(scene, self._products.request, on_disk, advance)
+        self._write(number, scene, prediction)
+        forget_whole_images()
+
+    def _write_video(self, number: int) -> None:
+        order = self.orders[number]
+        painters = video.painters(self._videos[number - len(self._images)], self._products)
+        with self.ledger.writing(order) as stage:
+            files = {stage(file): painters[file] for file in self.ledger.missing(order)}
+            video.convert(order.sources[0], files, self._predictor, self._products)
+
+
+def _find(path: epath.PathLike, schema: data.Schema) -> tuple[Any, dict[str, str]]:
+    """The images, and each video's file by the name of its outputs."""
+    tree = list_tree(path)
+    found = {posixpath.join(*each): tree.path(*each) for each in tree.files(*video.SUFFIXES)}
+    stems = {name: posixpath.splitext(name)[0] for name in found}
+    uses = collections.Counter(stem.casefold() for stem in stems.values())
+    videos = {
+        name if uses[stem.casefold()] > 1 else stem: found[name] for name, stem in stems.items()
+    }
+    if videos and not any(tree.files(*IMAGE_SUFFIXES)):
+        return (), videos
+    return data.find_images(path, schema), videos
+
+
+def _identity(predictor: Predictor, request: Request) -> str:
+    """All that decides an image's mask. Models from no run folder are never taken for others."""
+    weights = predictor.side_files.digest if predictor.side_files else uuid.uuid4().hex
+    settings = predictor.settings
+    steps = postprocess.to_text(request.steps)
+    return json.dumps([weights, settings.resize, settings.tile, steps, request.alarm])
+
+
+def _digest(scorer: anomalies.Scorer) -> str:
+    return digest_of(*map(np.asarray, jax.tree.leaves(scorer)))

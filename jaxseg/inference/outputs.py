@@ -1,6 +1,9 @@
 """Mask, score and picture files."""
 
 import io
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO, Any
 
 import numpy as np
 import tifffile
@@ -9,16 +12,23 @@ from jaxtyping import Float, Integer
 from PIL import Image
 
 from jaxseg.data.example import Schema
-from jaxseg.data.pictures import IGNORE_COLOUR, Colours, Picture, palette
+from jaxseg.data.pictures import ANOMALY_COLOUR, IGNORE_COLOUR, Colours, Picture, palette
 from jaxseg.data.problems import blame
 from jaxseg.files import write_atomically
+from jaxseg.inference import sheets
+from jaxseg.inference.sheets import Plane
 
 ANOMALY_FOLDER = "anomaly"
 
 Mask = Integer[np.ndarray, "height width"]
+File = str | IO[bytes]
+Tags = Sequence[tuple[Any, ...]]
+"""TIFF tags, as `tifffile` takes them."""
 
 _GDAL_NO_DATA = 42113
 _SCORE_PREFIX = "jaxseg anomaly score: "
+_TIFF_TILE = 512
+_MOST_BYTES_IN_TIFF = 2**32 - 2**28
 
 
 def id_count(schema: Schema) -> int:
@@ -31,20 +41,23 @@ def id_type(count: int) -> type[np.unsignedinteger]:
     return np.uint8 if count <= 255 else np.uint16
 
 
-def file_ids(mask: Mask, schema: Schema) -> Mask:
-    """Turns indices into the schema's classes, or `IGNORE`, into what a mask file holds."""
-    return np.array([*schema.output_ids, -1]).astype(id_type(id_count(schema))).take(mask)
+def file_ids(mask: Mask, schema: Schema, *, unknown: bool = False) -> Mask:
+    """Turns a prediction's mask into what a file holds. Unknown is one past the data's ids."""
+    count = id_count(schema)
+    return np.array([*schema.output_ids, count, -1]).astype(id_type(count + unknown)).take(mask)
 
 
-def write_prediction(path: epath.PathLike, mask: Mask, schema: Schema) -> None:
-    colours = np.zeros((id_count(schema), 3), np.uint8)
-    colours[list(schema.output_ids)] = palette(schema)
-    write_mask(path, file_ids(mask, schema), colours)
-
-
-def write_mask(
-    path: epath.PathLike, mask: Integer[np.ndarray, "height width"], colours: Colours
+def save_prediction(
+    file: str, mask: Plane, schema: Schema, *, unknown: bool = False, place: Tags = ()
 ) -> None:
+    """A palette PNG, or a TIFF that `place` puts on the ground, by the suffix."""
+    colours = np.full((id_count(schema) + unknown, 3), 0, np.uint8)
+    colours[id_count(schema) :], colours[list(schema.output_ids)] = ANOMALY_COLOUR, palette(schema)
+    is_png = file.endswith(".png")
+    _save_mask(file, mask, colours, is_png, lambda it: file_ids(it, schema, unknown=unknown), place)
+
+
+def write_mask(path: epath.PathLike, mask: Mask, colours: Colours) -> None:
     """Writes class ids as a palette PNG or a TIFF, by the suffix. `colours` has a row for each id.
 
     Negative ids become no-data: 255, or 65535 in the 16-bit file that over 255 ids need.
@@ -52,14 +65,7 @@ def write_mask(
     dtype = id_type(len(colours))
     ids = mask if mask.dtype == dtype else np.maximum(mask, -1, dtype=np.int32).astype(dtype)
     buffer = io.BytesIO()
-    if epath.Path(path).suffix == ".png":
-        image = Image.fromarray(ids)
-        if dtype == np.uint8:
-            image.putpalette(colours.tobytes() + bytes(IGNORE_COLOUR) * (256 - len(colours)))
-        image.save(buffer, "png", compress_level=2)
-    else:
-        gdal_no_data = (_GDAL_NO_DATA, "s", 0, str(np.iinfo(dtype).max), True)
-        tifffile.imwrite(buffer, ids, compression="zlib", extratags=[gdal_no_data])
+    _save_mask(buffer, ids, colours, epath.Path(path).suffix == ".png", np.asarray, ())
     write_atomically(path, buffer.getvalue())
 
 
@@ -71,15 +77,18 @@ def declares_no_data(file: str) -> bool:
         return _GDAL_NO_DATA in tifffile.TiffFile(stream).pages.first.tags
 
 
+def save_score(file: File, score: Plane, name: str, place: Tags = ()) -> None:
+    _save_tiff(file, score, np.float32, np.asarray, place, description=_SCORE_PREFIX + name)
+
+
 def write_score(path: epath.PathLike, score: Float[np.ndarray, "height width"], name: str) -> None:
     buffer = io.BytesIO()
-    values = score.astype(np.float32, copy=False)
-    tifffile.imwrite(buffer, values, description=_SCORE_PREFIX + name, metadata=None)
+    save_score(buffer, score, name)
     write_atomically(path, buffer.getvalue())
 
 
 def score_name(file: str) -> str | None:
-    """The name that `write_score` put in this file, if it wrote it."""
+    """The name that `save_score` put in this file, if it wrote it."""
     if file.endswith(".npy"):
         return None
     with blame(file, "an anomaly map"), epath.Path(file).open("rb") as stream:
@@ -89,7 +98,68 @@ def score_name(file: str) -> str | None:
     )
 
 
+def save_probabilities(file: File, probabilities: Plane, place: Tags = ()) -> None:
+    """One float32 band for each class that the model predicts."""
+    _save_tiff(file, probabilities, np.float32, np.asarray, place, planarconfig="contig")
+
+
+def save_photo(file: File, picture: Picture) -> None:
+    Image.fromarray(picture).save(file, "jpeg", quality=90)
+
+
 def write_photo(path: epath.PathLike, picture: Picture) -> None:
     buffer = io.BytesIO()
-    Image.fromarray(picture).save(buffer, "jpeg", quality=90)
+    save_photo(buffer, picture)
     write_atomically(path, buffer.getvalue())
+
+
+def _save_mask(
+    file: File,
+    mask: Plane,
+    colours: Colours,
+    is_png: bool,
+    to_ids: Callable[[Mask], Mask],
+    place: Tags,
+) -> None:
+    dtype = id_type(len(colours))
+    if not is_png:
+        _save_tiff(file, mask, dtype, to_ids, place, compression="zlib")
+        return
+    ids = np.empty(mask.shape, dtype)
+    for block in sheets.blocks(mask.shape, 2 * _TIFF_TILE):
+        ids[block] = to_ids(mask[block])
+    image = Image.fromarray(ids)
+    if dtype == np.uint8:
+        image.putpalette(colours.tobytes() + bytes(IGNORE_COLOUR) * (256 - len(colours)))
+    image.save(file, "png", compress_level=2)
+
+
+def _save_tiff(
+    file: File,
+    plane: Plane,
+    dtype: Any,
+    convert: Callable[[np.ndarray], np.ndarray],
+    place: Tags,
+    **options: Any,
+) -> None:
+    """Tile by tile, so that the plane need not be in memory."""
+    height, width = (min(side + -side % 16, _TIFF_TILE) for side in plane.shape[:2])
+
+    def tiles() -> Iterator[np.ndarray]:
+        for block in sheets.blocks(plane.shape, _TIFF_TILE):
+            yield convert(plane[block]).astype(dtype, copy=False)
+
+    no_data = "nan" if dtype == np.float32 else str(np.iinfo(dtype).max)
+    tifffile.imwrite(
+        file,
+        tiles(),
+        shape=plane.shape,
+        dtype=dtype,
+        tile=(height, width),
+        photometric="minisblack",
+        bigtiff=math.prod(plane.shape) * np.dtype(dtype).itemsize > _MOST_BYTES_IN_TIFF,
+        extratags=[*place, (_GDAL_NO_DATA, "s", 0, no_data, True)],
+        metadata=None,
+        maxworkers=1,
+        **options,
+    )

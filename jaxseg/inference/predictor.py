@@ -1,47 +1,46 @@
 """Images of any size in; masks, probabilities and anomaly maps of the same size out."""
 
+import copy
 import functools
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import jax
 import numpy as np
 from etils import epath
 from flax import nnx
-from jaxtyping import Float, Int16, Num
 
 from jaxseg import anomaly, data, models, sharding
-from jaxseg.data import IGNORE, Example, Schema
+from jaxseg import postprocess as steps
+from jaxseg.data import Example, Schema
 from jaxseg.data.formats.arrays import pixels_from
-from jaxseg.data.pixels import Layout
+from jaxseg.data.pixels import Layout, conform
 from jaxseg.errors import UserError
-from jaxseg.inference import canvas, pipeline
-from jaxseg.inference.network import Member, Plan, forward
+from jaxseg.inference import finishing, pipeline, rasters, sheets
+from jaxseg.inference.canvas import Framing, Size
+from jaxseg.inference.finishing import Prediction, Request
+from jaxseg.inference.network import Architecture, Member, Plan
 from jaxseg.inference.outputs import file_ids
+from jaxseg.inference.resampling import Source, resample
+from jaxseg.inference.settings import Settings
+from jaxseg.inference.sheets import Allocate, Block, Plane, Scene
+from jaxseg.inference.team import BATCHES_IN_FLIGHT, Image, Placement, Team, row_of
 from jaxseg.inference.views import views_of
-from jaxseg.ops.runtime import start_runtime
-from jaxseg.runs import open_runs
+
+if TYPE_CHECKING:
+    from jaxseg.runs import Run, SideFiles
 
 Result = TypeVar("Result")
-
-_ACCELERATOR_BATCH_PIXELS = 16 * 512 * 512
-
-
-@dataclass(frozen=True)
-class Prediction:
-    mask: Int16[np.ndarray, "height width"]
-    """Indices into the schema's classes, and `IGNORE` where the image has no data."""
-    scores: dict[str, Float[np.ndarray, "height width"]]
-    """Anomaly maps by name, NaN where the image has no data."""
-    probabilities: Float[np.ndarray, "height width classes"] | None = None
+Finish = Callable[[int, Example, Prediction], Result]
 
 
 class _Input(NamedTuple):
     number: int
     example: Example
-    working_size: canvas.Size
-    padded: Num[np.ndarray, "rows columns bands"]
+    placements: list[Placement]
+    images: list[Image]
+    """One for each team. None at all if the image needs tiles."""
 
 
 class Predictor:
@@ -51,55 +50,75 @@ class Predictor:
         self,
         members: Sequence[tuple[nnx.Module, Schema]],
         *,
-        tta: str = "none",
-        usual_sizes: Collection[canvas.Size] = (),
+        usual_sizes: Collection[Size] = (),
+        **settings: Any,
     ) -> None:
-        self.schema = members[0][1]
-        self._views, self._usual_sizes = views_of(tta), usual_sizes
-        self._mesh = sharding.make_mesh(local=True)
-        graphs, numbers = [], []
-        for model, schema in members:
-            graph, state = nnx.split(models.fold_batch_norm(model))
-            graphs.append(graph)
-            numbers.append(Member(state, np.float32(schema.mean), np.float32(schema.std)))
-        self._graphs = tuple(graphs)
-        self._members = jax.device_put(numbers, sharding.replicated(self._mesh))
+        """`usual_sizes` are working sizes to run without padding. See `Settings` for the rest."""
+        self.schema, self.settings = members[0][1], Settings(**settings)
+        self.steps = steps.parse(self.settings.postprocess or "", self.schema.classes)
+        self.runs: list[Run] = []
+        self.side_files: SideFiles | None = None
+        self.scorer: Callable[[Sequence[str]], anomaly.Scorer] = anomaly.unfitted
+        self.alarm: Callable[[str, float], anomaly.Alarm] = _no_alarm
+        self.mesh = sharding.make_mesh(self.settings.height_shards, local=True)
+        weighted = zip(members, self.settings.shares(len(members)), strict=True)
+        by_resolution: dict[int | None, list[tuple[nnx.Module, Schema, float]]] = {}
+        for (model, schema), share in weighted:
+            resize = self.settings.resolution(schema.resize)
+            by_resolution.setdefault(resize, []).append((model, schema, share))
+        self._teams = [
+            self._team(alike, Framing(resize, usual_sizes, self.settings.tile), len(by_resolution))
+            for resize, alike in by_resolution.items()
+        ]
 
     def __call__(self, images: Any) -> Any:
         """Masks as `predict` writes them: for one image, an array of images, or a list of them.
 
         An image is a file's path, or an array [height, width, bands] of values as a file stores.
         """
+        if isinstance(images, list | tuple) and any(map(_is_path, images)):
+            return list(map(self, images))
         is_list = isinstance(images, list | tuple)
-        is_batch = not is_list and np.ndim(images) == 4
-        examples = [self._example(image) for image in (images if is_list or is_batch else [images])]
+        if not is_list and np.ndim(images) != 4:
+            return file_ids(self.predict(images).mask, self.schema)
+        examples = list(map(self._example, images))
         found = dict(self.map(examples, lambda number, _, it: (number, it.mask)))
         masks = [file_ids(found[number], self.schema) for number in range(len(examples))]
-        return masks if is_list else np.stack(masks) if is_batch else masks[0]
+        return masks if is_list else np.stack(masks)
 
     def predict(
-        self, image: Any, *, anomaly: Sequence[str] = (), probabilities: bool = False
+        self,
+        image: Any,
+        *,
+        anomaly: str | Sequence[str] = (),
+        probabilities: bool = False,
+        false_alarms: float | None = None,
     ) -> Prediction:
-        """One image's mask, with the named anomaly maps and the class probabilities on request."""
-        examples = [self._example(image)]
-        [prediction] = self.map(
-            examples, lambda *done: done[2], scores=anomaly, probabilities=probabilities
-        )
-        return prediction
+        """One image's mask, with the named anomaly maps and the class probabilities on request.
+
+        With `false_alarms`, pixels past the first score's threshold for that rate are `ANOMALY`.
+        """
+        request, example = self.request(anomaly, probabilities, false_alarms), self._example(image)
+        predictor = self
+        if _is_path(image):
+            predictor = self.suited_to(rasters.describe(data.find_images(image).items[0]))
+        return predictor.predict_scene(Scene.of(example), request)
 
     def map(
         self,
         examples: Sequence[Example] | data.Split,
-        finish: Callable[[int, Example, Prediction], Result],
+        finish: Finish[Result],
         *,
         indices: Sequence[int] | None = None,
-        scores: Sequence[str] = (),
+        scores: str | Sequence[str] = (),
         probabilities: bool = False,
+        request: Request | None = None,
         on_unreadable: Callable[[UserError], None] | None = None,
     ) -> Iterator[Result]:
-        """Yields `finish(index, example, prediction)`, called in threads, in no fixed order."""
-        indices = range(len(examples)) if indices is None else indices
-        scores = anomaly.check_names(scores)
+        """Yields `finish(index, example, prediction)`, called in threads, in no fixed order.
+
+        A `request` stands in for `scores` and `probabilities`.
+        """
 
         def read(number: int) -> _Input | UserError:
             try:
@@ -108,7 +127,7 @@ class Predictor:
                 return error
 
         def readable() -> Iterator[_Input]:
-            for item in pipeline.read_ahead(read, indices):
+            for item in pipeline.read_ahead(read, numbers):
                 if isinstance(item, _Input):
                     yield item
                 elif on_unreadable:
@@ -116,104 +135,196 @@ class Predictor:
                 else:
                     raise item
 
-        def complete(item: _Input, maps: Callable[[], dict], row: int) -> Result:
-            own = {name: values[row] for name, values in maps().items()}
-            return finish(item.number, item.example, _restore(item, own, scores, probabilities))
+        numbers = range(len(examples)) if indices is None else indices
+        return self._run(readable(), finish, request or self.request(scores, probabilities))
 
-        def jobs() -> Iterator[Callable[[], Result]]:
-            for batch in pipeline.grouped(readable(), _kind, batch_size):
-                # A mask is resized as probabilities, so that its edges stay smooth.
-                is_resized = _kind(batch[0])[1]
-                plan = Plan(
-                    self._graphs, self._views, not is_resized, probabilities or is_resized, scores
-                )
-                maps = self._launch([item.padded for item in batch], batch_size(batch[0]), plan)
-                for row, item in enumerate(batch):
-                    yield functools.partial(complete, item, maps, row)
-
-        batch_size = functools.partial(self._batch_size, images=len(indices))
-        return pipeline.work_behind(
-            jobs(), 32 * self._mesh.size if sharding.on_accelerator() else 4
+    def stream(
+        self,
+        frames: Iterable[Any],
+        finish: Finish[Result],
+        request: Request | None = None,
+        name: str = "The frame",
+    ) -> Iterator[Result]:
+        """Like `map`, for any iterable of images. Frames of one size come back in order."""
+        inputs = pipeline.read_ahead(
+            lambda it: self._prepare(it[0], self._example(it[1], name)), enumerate(frames)
         )
+        return self._run(inputs, finish, request or self.request())
 
-    def _example(self, image: Any) -> Example:
+    def request(
+        self,
+        scores: str | Sequence[str] = (),
+        probabilities: bool = False,
+        false_alarms: float | None = None,
+    ) -> Request:
+        """Fits whatever these outputs need, if that has not been done."""
+        names = anomaly.check_names(scores)
+        if false_alarms is None:
+            return Request(self.scorer(names), probabilities, self.steps, None)
+        if not 0 < false_alarms < 1:
+            raise UserError(f"The false-alarm rate is {false_alarms}. Give a share, such as 0.01.")
+        scorer = self.scorer(names or ("max_logit",))
+        return Request(scorer, probabilities, self.steps, self.alarm(scorer.names[0], false_alarms))
+
+    def predict_scene(
+        self,
+        scene: Scene,
+        request: Request,
+        allocate: Allocate = np.empty,
+        on_tile: Callable[[int], object] = lambda tiles: None,
+    ) -> Prediction:
+        """One image of any size. The prediction's arrays come from `allocate`."""
+        valid = allocate(scene.size, bool)
+
+        def read(team: Team, block: Block, size: Size | None = None) -> Image:
+            part = scene.read(block)
+            valid[block] = True if part.valid is None else part.valid
+            return team.working_image(part, size or part.image.shape[:2])
+
+        sources = []
+        for team, scorer in zip(self._teams, self._scorers(request), strict=True):
+            placement = team.place(scene.size)
+            outputs = ("probabilities",) if placement.frame else request.outputs
+            pixels: Callable[[Block], Image] = functools.partial(read, team)
+            if placement.size != scene.size or not placement.is_tiled:
+                image = read(team, sheets.whole(scene.size), placement.size)
+                pixels = image.__getitem__
+            if placement.is_tiled:
+                maps, row = team.sweep(pixels, placement, scorer, outputs, allocate, on_tile), None
+            else:
+                shape, size = placement.canvas, self.mesh.shape["batch"]
+                maps, row = team.launch([image], shape, size, scorer, outputs, placement.frame), 0
+            sources.append(Source(maps, placement.size, team.share, row))
+        return _complete(sources, scene.size, valid, request, allocate)
+
+    def evidence(self, example: Example) -> tuple[anomaly.Evidence, Size]:
+        """What scores are computed from, for fitting them, and the corner that the image fills.
+
+        Of an image that needs tiles, that is the first tile's.
+        """
+        team = self._teams[0]
+        placement = team.place(example.image.shape[:2])
+        image = team.working_image(example, placement.size)[sheets.whole(placement.canvas)]
+        has_features = all(it.has_features for it in team.plan.architectures)
+        outputs = ("images", "logits", *["features"] * has_features)
+        size = self.mesh.shape["batch"]
+        maps = team.launch([image], placement.canvas, size, anomaly.Scorer(), outputs)
+        return anomaly.Evidence(**jax.tree.map(lambda it: it[:1], maps)), image.shape[:2]
+
+    def suited_to(self, raster: rasters.Raster) -> Self:
+        """This predictor, or one without a working resolution if the raster keeps its pixels."""
+        is_resized = any(team.framing.resize for team in self._teams)
+        if not (is_resized and self.settings.resize == "auto" and raster.keeps_pixels(self.schema)):
+            return self
+        return self._keeping_pixels
+
+    def needs_tiles(self, size: Size) -> bool:
+        return any(team.place(size).is_tiled for team in self._teams)
+
+    @functools.cached_property
+    def _keeping_pixels(self) -> Self:
+        other = copy.copy(self)
+        other._teams = [team.keeping_pixels() for team in self._teams]
+        return other
+
+    def _team(
+        self, members: Sequence[tuple[nnx.Module, Schema, float]], framing: Framing, teams: int
+    ) -> Team:
+        total = sum(share for *_, share in members)
+        architectures, numbers = [], []
+        for model, schema, share in members:
+            graph, state = nnx.split(models.fold_batch_norm(model))
+            arrays, tree = jax.tree.flatten(state)
+            architectures.append(Architecture(graph, tree, hasattr(model, "logits_and_features")))
+            numbers.append(
+                Member(arrays, *map(np.float32, (schema.mean, schema.std, share / total)))
+            )
+        views, scales = views_of(self.settings.tta), tuple(self.settings.scales)
+        plan = Plan(tuple(architectures), views, scales, self.mesh)
+        placed = jax.device_put(numbers, sharding.replicated(self.mesh))
+        return Team(placed, plan, framing, members[0][1].mean, total if teams > 1 else 1)
+
+    def _example(self, image: Any, name: str = "The image") -> Example:
         if isinstance(image, Example):
             return image
-        if isinstance(image, epath.PathLikeCls):
+        if _is_path(image):
             return data.read_image(image, self.schema)
         layout = Layout(self.schema.bands, self.schema.dtype)
-        pixels = pixels_from(np.asarray(image), layout, "The image")
+        pixels = conform(pixels_from(image, layout, name), layout, name)
         return Example("image", pixels.values, valid=pixels.valid)
 
     def _prepare(self, number: int, example: Example) -> _Input:
-        image = example.image
-        if example.valid is not None:
-            fill = np.array(self.schema.mean).astype(image.dtype)
-            image = np.where(example.valid[..., None], image, fill)
-        size = data.working_size(image.shape[:2], self.schema.resize)
-        shape = canvas.canvas_size(size, self._usual_sizes)
-        return _Input(number, example, size, canvas.pad(data.resize_image(image, size), shape))
+        placements = [team.place(example.image.shape[:2]) for team in self._teams]
+        if any(placement.is_tiled for placement in placements):
+            return _Input(number, example, placements, [])
+        pairs = zip(self._teams, placements, strict=True)
+        images = [team.working_image(example, placement.size) for team, placement in pairs]
+        return _Input(number, example, placements, images)
 
-    def _batch_size(self, item: _Input, images: int) -> int:
-        """A CPU is fastest with one image at a time, which stays in its cache."""
-        if not sharding.on_accelerator():
-            return self._mesh.size
-        pixels = item.padded.shape[0] * item.padded.shape[1] * len(self._views)
-        needed = 1 << ((images - 1) // self._mesh.size).bit_length()
-        return self._mesh.size * min(max(_ACCELERATOR_BATCH_PIXELS // pixels, 1), needed)
+    def _scorers(self, request: Request) -> Iterator[anomaly.Scorer]:
+        """Scores are those of the first team, to which they were fitted."""
+        return itertools.chain([request.scorer], [anomaly.Scorer()] * (len(self._teams) - 1))
 
-    def _launch(self, images: list[np.ndarray], size: int, plan: Plan) -> Callable[[], dict]:
-        """Starts the network, and returns a function that waits for its maps."""
-        batch = np.stack(images + images[-1:] * (size - len(images)))
-        maps = forward(
-            self._members, jax.device_put(batch, sharding.by_batch(self._mesh)), plan=plan
+    def _batch_size(self, item: _Input) -> int:
+        pairs = zip(self._teams, item.placements, strict=True)
+        return (
+            min(team.batch_size(it.frame or it.canvas) for team, it in pairs) if item.images else 1
         )
-        return functools.partial(jax.device_get, jax.copy_to_host_async(maps))
+
+    def _run(
+        self, inputs: Iterable[_Input], finish: Finish[Result], request: Request
+    ) -> Iterator[Result]:
+        def complete(item: _Input, maps: Sequence[dict[str, Any]], row: int) -> Result:
+            parts = zip(maps, item.placements, self._teams, strict=True)
+            sources = [Source(batch, it.size, team.share, row) for batch, it, team in parts]
+            size, valid = item.example.image.shape[:2], item.example.valid
+            return finish(item.number, item.example, _complete(sources, size, valid, request))
+
+        def start(batch: list[_Input]) -> list[Callable[[], Result]]:
+            first = batch[0]
+            if not first.images:
+                prediction = self.predict_scene(Scene.of(first.example), request)
+                return [functools.partial(finish, first.number, first.example, prediction)]
+            maps = self._launch(batch, request)
+            return [functools.partial(complete, item, maps, row) for row, item in enumerate(batch)]
+
+        batches = pipeline.grouped(
+            inputs,
+            key=lambda item: tuple(placement.program for placement in item.placements),
+            size=self._batch_size,
+            nbytes=lambda item: item.example.image.nbytes,
+        )
+        return pipeline.work_behind(map(start, batches), BATCHES_IN_FLIGHT)
+
+    def _launch(self, batch: list[_Input], request: Request) -> list[dict[str, Any]]:
+        size, launched = self._batch_size(batch[0]), []
+        parts = zip(self._teams, batch[0].placements, self._scorers(request), strict=True)
+        for index, (team, placement, scorer) in enumerate(parts):
+            images = [item.images[index] for item in batch]
+            outputs = ("probabilities",) if placement.frame else request.outputs
+            maps = team.launch(images, placement.canvas, size, scorer, outputs, placement.frame)
+            launched.append(maps if placement.frame else jax.copy_to_host_async(maps))
+        return launched
 
 
-def _kind(item: _Input) -> tuple[tuple[int, ...], bool]:
-    return item.padded.shape, item.working_size != item.example.image.shape[:2]
-
-
-def _restore(
-    item: _Input, maps: dict[str, np.ndarray], scores: Sequence[str], probabilities: bool
+def _complete(
+    sources: Sequence[Source],
+    size: Size,
+    valid: Plane | None,
+    request: Request,
+    allocate: Allocate = np.empty,
 ) -> Prediction:
-    """Cuts the padding off one image's maps, and brings them to the image's own size."""
-    size, (height, width) = item.example.image.shape[:2], item.working_size
-    maps = {name: values[..., :height, :width] for name, values in maps.items()}
-    if "mask" in maps:
-        mask = maps["mask"].astype(np.int16)
-    else:
-        mask = canvas.likeliest(maps["probabilities"], size)
-    found = {name: canvas.resized(maps[name], size) for name in scores}
-    if (valid := item.example.valid) is not None:
-        mask[~valid] = IGNORE
-        found = {name: np.where(valid, score, np.nan) for name, score in found.items()}
-    if not probabilities:
-        return Prediction(mask, found)
-    planes = [canvas.resized(plane, size) for plane in maps["probabilities"]]
-    return Prediction(mask, found, np.stack(planes, axis=-1))
+    maps, row = sources[0].maps, sources[0].row
+    if "mask" not in maps:
+        maps = resample(sources, size, request.outputs, allocate)
+    elif row is not None:
+        maps = {name: values[sheets.whole(size)] for name, values in row_of(maps, row).items()}
+    return finishing.finish(maps, valid, request, allocate)
 
 
-def load(*runs: epath.PathLike, tta: str = "none", model: nnx.Module | None = None) -> Predictor:
-    """The best checkpoint of one run, or of several as an ensemble.
+def _is_path(image: Any) -> bool:
+    return isinstance(image, epath.PathLikeCls)
 
-    `model` is needed for a run that trained a module of your own.
-    """
-    views_of(tta)
-    start_runtime()
-    opened = open_runs(*runs)
-    first = opened[0]
-    for run in opened[1:]:
-        for field in ("classes", "bands", "dtype", "resize"):
-            ours, theirs = getattr(first.schema, field), getattr(run.schema, field)
-            if ours != theirs:
-                raise UserError(
-                    f"{first.path} and {run.path} cannot be an ensemble. "
-                    f"They differ in {field}: {ours} and {theirs}."
-                )
-    members = [
-        (run.load_model(model, sharding.compute_type(run.config.train.precision)), run.schema)
-        for run in opened
-    ]
-    return Predictor(members, tta=tta, usual_sizes=first.usual_sizes)
+
+def _no_alarm(score: str, false_alarms: float) -> anomaly.Alarm:
+    raise UserError("A threshold is fitted to a run's data: get the predictor from jaxseg.load.")

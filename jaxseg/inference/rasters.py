@@ -1,0 +1,103 @@
+"""An input file before it is decoded: its size, its place on the ground, and its windows."""
+
+import io
+import math
+import os
+import posixpath
+from typing import IO, NamedTuple
+
+import tifffile
+
+from jaxseg.data import decoding, geo
+from jaxseg.data.catalogue import Item
+from jaxseg.data.example import Example, Schema
+from jaxseg.data.pixels import Layout, Window
+from jaxseg.data.problems import MAX_PIXELS, MAX_RASTER_PIXELS, FileError, blame
+from jaxseg.inference.outputs import Tags
+from jaxseg.inference.sheets import Block, Scene
+
+# Scale, tie points, matrix, the coordinate system's three tags, and rational polynomials.
+_PLACE_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)
+_TIFF_SUFFIXES = (".tif", ".tiff")
+
+
+class Raster(NamedTuple):
+    item: Item
+    size: tuple[int, int]
+    reference: str
+    """Of a folder of bands, the file with the most pixels."""
+    is_placed: bool
+    has_sidecar: bool
+
+    def keeps_pixels(self, schema: Schema) -> bool:
+        """A map has no field of view to scale, unless it is a chip such as the run trained on."""
+        if list(self.size) in map(list, schema.labels.get("reading", {}).get("sizes", ())):
+            return False
+        return self.is_placed or math.prod(self.size) > MAX_PIXELS
+
+    def scene(self, schema: Schema) -> Scene:
+        layout = Layout(schema.bands, schema.dtype)
+
+        def read(block: Block) -> Example:
+            rows, columns = block
+            size = rows.stop - rows.start, columns.stop - columns.start
+            pixels = self.item.read_window(layout, Window(rows.start, columns.start, *size)).pixels
+            return Example(self.item.name, pixels.values, valid=pixels.valid)
+
+        return Scene(self.size, read)
+
+    def place(self) -> Tags:
+        """The tags that put a TIFF of the same size on the same ground."""
+        if self.has_sidecar:
+            return _tags_from_gdal(self.reference)
+        if not self.is_placed:
+            return ()
+        with blame(self.reference, "a TIFF"), decoding.open_binary(self.reference) as stream:
+            return _place_tags(stream)
+
+
+def describe(item: Item) -> Raster:
+    headers = {file: decoding.read_header(file) for file in item.paths}
+    reference = max(headers, key=lambda file: headers[file].size)
+    header = headers[reference]
+    if math.prod(header.size) > MAX_RASTER_PIXELS:
+        raise FileError(reference, f"is past the limit of {MAX_RASTER_PIXELS:,} pixels.")
+    has_sidecar = header.grid is None and is_tiff(reference) and _has_sidecar(reference)
+    return Raster(item, header.size, reference, bool(header.grid) or has_sidecar, has_sidecar)
+
+
+def is_tiff(file: str) -> bool:
+    return file.lower().endswith(_TIFF_SUFFIXES)
+
+
+def _has_sidecar(file: str) -> bool:
+    stem = posixpath.splitext(file)[0]
+    return any(map(os.path.exists, (f"{stem}.tfw", f"{stem}.wld", f"{file}w", f"{file}.aux.xml")))
+
+
+def _tags_from_gdal(file: str) -> Tags:
+    """Has GDAL read the files beside `file`, and spell out what they say in a TIFF of one pixel."""
+    with geo.opened(file) as raster:
+        from rasterio.io import MemoryFile
+
+        if raster.transform.is_identity:
+            return ()
+        grid = {"crs": raster.crs, "transform": raster.transform, "width": 1, "height": 1}
+        with MemoryFile() as memory:
+            memory.open(driver="GTiff", count=1, dtype="uint8", **grid).close()
+            return _place_tags(io.BytesIO(memory.read()))
+
+
+def _place_tags(stream: IO[bytes]) -> Tags:
+    with tifffile.TiffFile(stream) as tiff:
+        tags = tiff.pages.first.tags
+        found = [tags[code] for code in _PLACE_TAGS if code in tags]
+        return [(tag.code, tag.dtype, tag.count, _stored(tiff, tag), True) for tag in found]
+
+
+def _stored(tiff: tifffile.TiffFile, tag: tifffile.TiffTag) -> object:
+    """Text goes as bytes: decoding would strip it, and other tags point into it."""
+    if tag.dtype != tifffile.DATATYPE.ASCII:
+        return tag.value
+    tiff.filehandle.seek(tag.valueoffset)
+    return tiff.filehandle.read(tag.count)
