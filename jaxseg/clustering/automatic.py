@@ -165,21 +165,24 @@ def _find_object(scene: _Scene, shadow: Chosen) -> Chosen:
         return found
 
     # Too lax a start takes in dark soil, and too strict a one misses parts of the object. Either
-    # way the outline comes out long and ragged, and does not follow edges. Cutting off a limb
-    # shortens it too, so a stricter start has to do clearly better.
+    # way the outline comes out long and does not follow edges. Cutting off a limb shortens it
+    # too, so a stricter start has to do clearly better.
     best = learn(0)
     for found in map(learn, (0.5, 1, 1.5)):
-        if _raggedness(scene, found) < 0.75 * _raggedness(scene, best):
+        if _raggedness(scene, found) < 0.85 * _raggedness(scene, best):
             best = found
     return best
 
 
 def _raggedness(scene: _Scene, region: Chosen) -> float:
+    """The outline's cost for the area that it parts, times its cost for its length."""
     pieces = scene.pieces
     outline = region[pieces.pairs[0]] != region[pieces.pairs[1]]
-    area = pieces.areas[region].sum()
-    cost = scene.costs[outline] @ pieces.lengths[outline]
-    return cost / (area * (1 - area)) if outline.any() else np.inf
+    if not outline.any():
+        return np.inf
+    area, lengths = pieces.areas[region].sum(), pieces.lengths[outline]
+    cost = scene.costs[outline] @ lengths
+    return cost / (area * (1 - area)) * cost / lengths.sum()
 
 
 def _distance_from_ground(scene: _Scene) -> PerPiece:
