@@ -3,7 +3,7 @@
 import collections
 import csv
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import xxhash
 from etils import epath
@@ -15,8 +15,11 @@ from jaxseg.data.problems import FileError, blame
 from jaxseg.data.splits import whole_of
 from jaxseg.errors import UserError, unknown
 
+BY_FOLDER = "folder"
+PSEUDO_FOLDER = "pseudo"
+"""Images in this subfolder have a model's labels, so they are never chosen for validation."""
+
 _USUAL_FOLDS = 5
-_BY_FOLDER = "folder"
 
 Rows = list[dict[str, str]]
 
@@ -25,13 +28,19 @@ def validation_indices(items: Sequence[Item], config: DataConfig, seed: int) -> 
     """The items in `config.fold`, or else those to set aside as `config.validation_share`."""
     if config.fold is None and not config.validation_share:
         return set()
-    groups = groups_of(items, config)
+    places = [place for place, item in enumerate(items) if not is_pseudo_labelled(item)]
+    groups = groups_of([items[place] for place in places], config)
     if config.fold is None:
-        return set_aside(groups, config.validation_share, seed)
+        return {places[index] for index in set_aside(groups, config.validation_share, seed)}
     count = config.folds or _USUAL_FOLDS
     if config.fold >= count:
         raise UserError(f"data.fold is {config.fold}, but {count} folds go from 0 to {count - 1}.")
-    return {i for i, fold in enumerate(deal(groups, count, seed)) if fold == config.fold}
+    dealt = zip(places, deal(groups, count, seed), strict=True)
+    return {place for place, fold in dealt if fold == config.fold}
+
+
+def is_pseudo_labelled(item: Item) -> bool:
+    return PSEUDO_FOLDER in item.name.split("/")[:-1]
 
 
 def set_aside(groups: Sequence[str], share: float, seed: int) -> set[int]:
@@ -67,17 +76,18 @@ def _rank(group: str, seed: int) -> int:
 
 
 def groups_of(items: Sequence[Item], config: DataConfig) -> list[str]:
-    """Each item's value of `config.group_by`. Without one, each item is a group of its own."""
+    """Each item's value of `config.group_by`. With none, or pseudo-labels, it is its own group."""
     if config.group_by is None:
         return [item.name for item in items]
-    names = [whole_of(item).name for item in items]
-    if config.group_by == _BY_FOLDER and not config.metadata:
+    names = [whole_of(item).name for item in items if not is_pseudo_labelled(item)]
+    if config.group_by == BY_FOLDER and not config.metadata:
         groups = [posixpath.dirname(name) for name in names]
     else:
         groups = _look_up(names, config.group_by, _tables(config, config.group_by))
     if len(set(groups)) == 1:
         raise UserError(f"data.group_by: every image has the {config.group_by} {groups[0]!r}.")
-    return groups
+    found = iter(groups)
+    return [item.name if is_pseudo_labelled(item) else next(found) for item in items]
 
 
 def _tables(config: DataConfig, column: str) -> dict[str, Rows]:
@@ -117,7 +127,7 @@ def _look_up(names: Sequence[str], column: str, tables: dict[str, Rows]) -> list
     known = {spelling for name in names for spelling in (name, posixpath.basename(name))}
     values = collections.defaultdict[str, set[str]](set)
     for rows in tables.values():
-        keys = {key: [_image_in(row[key], known) for row in rows] for key in rows[0]}
+        keys = {key: [image_in(row[key], known) for row in rows] for key in rows[0]}
         images = max(keys.values(), key=lambda found: len(set(found) - {None}))
         for image, row in zip(images, rows, strict=True):
             if image is not None and row[column]:
@@ -132,7 +142,7 @@ def _look_up(names: Sequence[str], column: str, tables: dict[str, Rows]) -> list
     return groups
 
 
-def _image_in(cell: str, known: set[str]) -> str | None:
+def image_in(cell: str, known: Container[str]) -> str | None:
     """A table may give an image's name, its file's name or a path that ends in either."""
     stem, suffix = posixpath.splitext(cell)
     parts = (stem if suffix.lower() in IMAGE_SUFFIXES else cell).replace("\\", "/").split("/")
