@@ -1,7 +1,9 @@
 """Writing files so that a reader never sees half of one."""
 
 import json
+import os
 import uuid
+from pathlib import Path
 from typing import Any
 
 from etils import epath
@@ -21,6 +23,10 @@ def write_atomically(path: epath.PathLike, content: bytes | str) -> None:
 
 def write_json(path: epath.PathLike, value: Any) -> None:
     write_atomically(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxseg"
 
 
 def is_remote(path: epath.PathLike) -> bool:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxseg import ops
-from jaxseg.anomaly.logits import Logits, Score, energy
+from jaxseg.anomaly.logits import Logits, Score, energy, entropy
 from jaxseg.anomaly.smoothing import local_mean
 
 Features = Float[Array, "batch rows columns channels"]
@@ -60,11 +60,8 @@ def heat(
     logits: Logits, distance: Score, mean: Float[Array, " 3"], std: Float[Array, " 3"]
 ) -> Score:
     """`mean` and `std` are those of the three terms on known pixels."""
-    log_chance = jax.nn.log_softmax(logits)
-    chance = jnp.exp(log_chance)
-    entropy = -(chance * log_chance).sum(-1)
-    peakedness = local_mean(((chance - 1 / logits.shape[-1]) ** 2).sum(-1))
-    weights = jnp.stack([1 / (entropy + _TINY), jnp.ones_like(entropy), 1 / (peakedness + _TINY)])
+    peakedness = local_mean(((jax.nn.softmax(logits) - 1 / logits.shape[-1]) ** 2).sum(-1))
+    weights = 1 / (jnp.stack([entropy(logits), jnp.ones_like(distance), peakedness]) + _TINY)
     terms = jnp.stack([energy(logits), distance, disagreement(logits)])
     standard = (terms - mean[:, None, None, None]) / std[:, None, None, None]
     return (weights * standard).sum(0) / weights.sum(0)

@@ -20,6 +20,11 @@ def energy(logits: Logits) -> Score:
     return -jax.nn.logsumexp(logits, axis=-1)
 
 
+def entropy(logits: Logits) -> Score:
+    log_chance = jax.nn.log_softmax(logits)
+    return -(jnp.exp(log_chance) * log_chance).sum(axis=-1)
+
+
 def sml(logits: Logits, mean: Float[Array, " classes"], std: Float[Array, " classes"]) -> Score:
     """The standardised max logit (Jung et al. 2021), by the predicted class's statistics."""
     predicted = logits.argmax(axis=-1)

@@ -1,13 +1,14 @@
 """The scores by name, with what was fitted for them, as one argument of a jitted function."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 from jaxtyping import Array, Num
 
-from jaxseg.anomaly import heat, smoothing
+from jaxseg.anomaly import heat, neighbours, smoothing
 from jaxseg.anomaly import logits as plain
 from jaxseg.anomaly.heat import Features
 from jaxseg.anomaly.logits import Logits, Score
@@ -18,11 +19,16 @@ LOGIT_SCORES: dict[str, Callable[[Logits], Score]] = {
     "max_logit": plain.max_logit,
     "msp": plain.msp,
     "energy": plain.energy,
+    "entropy": plain.entropy,
 }
 """Those that need nothing fitted."""
-NETWORK_SCORES = ("sml", "sml_smooth", "mahalanobis", "heat")
+NETWORK_SCORES = ("sml", "sml_smooth", "mahalanobis", "heat", "hybrid")
 """Those that need `Statistics`."""
-NAMES = (*LOGIT_SCORES, *NETWORK_SCORES)
+BANK_SCORES = ("knn", "hybrid")
+"""Those that need a bank of known features."""
+NAMES = (*LOGIT_SCORES, "sml", "sml_smooth", "mahalanobis", "heat", *BANK_SCORES)
+
+_LOGIT_WEIGHT = 0.5
 
 
 class Evidence(NamedTuple):
@@ -37,9 +43,12 @@ class Evidence(NamedTuple):
 class Statistics(NamedTuple):
     """Of a predictor's outputs on known pixels."""
 
+    top_mean: Array
+    top_std: Array
+    """Of the highest logit."""
     class_mean: Array
     class_std: Array
-    """Of the max logit, for each predicted class."""
+    """The same for each predicted class."""
     term_mean: Array
     term_std: Array
     """Of HEAT's three terms."""
@@ -54,30 +63,40 @@ class Scorer:
 
     names: tuple[str, ...] = dataclasses.field(default=(), metadata={"static": True})
     statistics: Statistics | None = None
-    bank: Any = None
+    bank: neighbours.Bank | None = None
 
     @property
     def needs_features(self) -> bool:
         return not {"mahalanobis", "heat"}.isdisjoint(self.names)
 
     def __call__(self, evidence: Evidence) -> dict[str, Score]:
-        # What two scores share is written twice, and computed once by the compiler.
-        return {name: self._score(name, evidence) for name in self.names}
+        logits = evidence.logits
+        fitted: Any = self.statistics
+        bank: Any = self.bank
 
-    def _score(self, name: str, evidence: Evidence) -> Score:
-        logits, fitted = evidence.logits, self.statistics
-        if name in LOGIT_SCORES:
+        @functools.cache  # Some scores build on others.
+        def score(name: str) -> Score:
+            match name:
+                case "sml":
+                    return plain.sml(logits, fitted.class_mean, fitted.class_std)
+                case "sml_smooth":
+                    inner = smoothing.suppress_boundaries(score("sml"), logits.argmax(-1))
+                    return smoothing.dilated_smoothing(inner)
+                case "mahalanobis":
+                    size = logits.shape[1], logits.shape[2]
+                    return heat.mahalanobis(evidence.features, fitted.gaussians, size)
+                case "heat":
+                    return heat.heat(
+                        logits, score("mahalanobis"), fitted.term_mean, fitted.term_std
+                    )
+                case "knn":
+                    return neighbours.knn(evidence.images, bank)
+                case "hybrid":
+                    doubt = (score("max_logit") + fitted.top_mean) / fitted.top_std
+                    return (score("knn") - bank.mean) / bank.std + _LOGIT_WEIGHT * doubt
             return LOGIT_SCORES[name](logits)
-        assert fitted is not None
-        if name == "sml":
-            return plain.sml(logits, fitted.class_mean, fitted.class_std)
-        if name == "sml_smooth":
-            score = smoothing.suppress_boundaries(self._score("sml", evidence), logits.argmax(-1))
-            return smoothing.dilated_smoothing(score)
-        distance = heat.mahalanobis(evidence.features, fitted.gaussians, logits.shape[1:3])
-        if name == "mahalanobis":
-            return distance
-        return heat.heat(logits, distance, fitted.term_mean, fitted.term_std)
+
+        return {name: score(name) for name in self.names}
 
 
 def check_names(names: str | Sequence[str]) -> tuple[str, ...]:

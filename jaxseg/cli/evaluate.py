@@ -7,6 +7,15 @@ from jaxseg.cli.tables import print_results
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_predictor(parser)
     parser.add_argument("--data", metavar="PATH", help="labelled images (default: the run's)")
+    parser.add_argument(
+        "--unknown",
+        type=float,
+        nargs="?",
+        const=0.01,
+        metavar="RATE",
+        help="also score what `predict --unknown` would mark, at this rate of false alarms (0.01)",
+    )
+    options.add_track(parser)
     options.add_json(parser)
     options.add_overrides(parser, "data.")
 
@@ -16,5 +25,12 @@ def run(args: argparse.Namespace) -> None:
 
     import jaxseg
 
-    results = jaxseg.evaluate(*args.runs, data=data, tta=args.tta, anomaly=args.anomaly)
+    results = jaxseg.evaluate(
+        *args.runs,
+        data=data,
+        anomaly=args.anomaly,
+        false_alarms=args.unknown,
+        track=args.track,
+        **options.predictor_settings(args),
+    )
     print_results(lambda: results, args.json)

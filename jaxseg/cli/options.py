@@ -84,11 +84,28 @@ def add_predictor(parser: argparse.ArgumentParser) -> None:
         help="such as close:3,min_area:150, or none (default: what `jaxseg tune` stored)",
     )
     parser.add_argument(
-        "--anomaly", type=names, default=(), metavar="SCORE,...", help="such as max_logit"
+        "--anomaly",
+        type=names,
+        default=(),
+        metavar="SCORE,...",
+        help="max_logit, msp, energy, entropy, sml, sml_smooth, mahalanobis, heat, knn, "
+        "hybrid (the best), or all",
+    )
+    parser.add_argument(
+        "--fit-data", metavar="PATH", help="the training data to fit scores on, if it has moved"
+    )
+
+
+def add_track(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--track",
+        default="obstacle",
+        choices=("obstacle", "anomaly"),
+        help="leave out true and flagged regions under 10 and 50 pixels, or under 100 and 500",
     )
 
 
 def predictor_settings(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords for `jaxseg.load`."""
     settings = ("tta", "scales", "weights", "postprocess", "resize", "tile", "height_shards")
-    return {name: getattr(args, name) for name in settings if name in args}
+    return {name: getattr(args, name) for name in (*settings, "fit_data") if name in args}

@@ -12,6 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="masks as DIR/<stem>.png or .tif, anomaly maps as DIR/anomaly/<stem>.tif or .npy",
     )
     parser.add_argument("--data", required=True, metavar="PATH", help="the labelled images")
+    options.add_track(parser)
     options.add_json(parser)
     options.add_overrides(parser, "data.")
 
@@ -21,5 +22,5 @@ def run(args: argparse.Namespace) -> None:
 
     import jaxseg
 
-    results = jaxseg.score(args.predictions, data)
+    results = jaxseg.score(args.predictions, data, track=args.track)
     print_results(lambda: results, args.json)

@@ -36,13 +36,19 @@ class Ranking(NamedTuple):
             return len(self.scores) - first
         return np.append(np.cumsum(self.weights[::-1])[::-1], 0)[first]
 
+    def exceeded_by(self, shares: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+        """For each share of the pixels, the lowest score that at most that share lies above."""
+        ends = np.cumsum(self.counts()[::-1])
+        places = np.searchsorted(ends, shares * ends[-1], "right")
+        return self.scores[::-1][np.minimum(places, len(ends) - 1)]
+
     def thinned(self, error: float) -> "Ranking":
         total = self.pixels()
         exact = round(1 / error)
         if len(self.scores) <= exact:
             return self
-        growth = np.exp(np.arange(np.log(exact), np.log(total), error))
-        ends = np.unique(np.concatenate([np.arange(exact), growth, [total]]).astype(np.int64))
+        growth = np.rint(np.exp(np.arange(np.log(exact), np.log(total), error)))
+        ends = np.concatenate([np.arange(exact), growth[growth < total], [total]]).astype(np.int64)
         middles = (ends[:-1] + ends[1:] - 1) // 2
         if self.weights is not None:
             middles = np.searchsorted(np.cumsum(self.weights[::-1]), middles, "right")
@@ -89,9 +95,34 @@ class Separation(NamedTuple):
         # Anomalies are few, and FPR95 hangs on a single one of them, so they are thinned less.
         return Separation(self.anomalous.thinned(_POOLED_ERROR), self.known.thinned(_IMAGE_ERROR))
 
+    def has_both(self) -> bool:
+        return bool(len(self.anomalous.scores) and len(self.known.scores))
+
+    def best_threshold(self) -> float | None:
+        """Flagging the pixels from this score up gives the highest F1."""
+        if not self.has_both():
+            return None
+        thresholds = self.anomalous.scores
+        found, alarms = self.anomalous.above(thresholds), self.known.above(thresholds)
+        return float(thresholds[np.argmax(found / (found + alarms + found[0]))])
+
+    def rates(self, threshold: float) -> dict[str, float | None]:
+        """The shares of anomalous and of known pixels that score at least `threshold`."""
+        return {
+            name: float(it.above(np.array(threshold)) / it.pixels()) if len(it.scores) else None
+            for name, it in zip(("found", "false_alarms"), self, strict=True)
+        }
+
+    def curves(self, points: int = 400) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The true and false positive rates and the precision, at falling thresholds."""
+        shares = np.linspace(0, 1, points) ** 2
+        thresholds = np.unique([ranking.exceeded_by(shares) for ranking in self])[::-1]
+        found, alarms = self.anomalous.above(thresholds), self.known.above(thresholds)
+        return found / found[-1], alarms / alarms[-1], found / (found + alarms)
+
     def figures(self) -> dict[str, float] | None:
         """AUROC, AUPR and FPR95 as scikit-learn defines them. None unless both kinds occur."""
-        if not (len(self.anomalous.scores) and len(self.known.scores)):
+        if not self.has_both():
             return None
         thresholds, weights = self.anomalous.scores, self.anomalous.counts()
         found, alarms = self.anomalous.above(thresholds), self.known.above(thresholds)

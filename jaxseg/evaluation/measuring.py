@@ -1,42 +1,52 @@
 """Scoring a model on labelled images, at the labels' own size."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from etils import epath
-from flax import nnx
-from tqdm import tqdm
 
-from jaxseg import anomaly, data, sharding
-from jaxseg.config import DataConfig, override
-from jaxseg.evaluation.metrics import Evaluation, ImageResult, Tally, measure_image
+from jaxseg import anomaly, data
+from jaxseg.config import DataConfig
+from jaxseg.evaluation import fitting
+from jaxseg.evaluation.fit_data import data_config
+from jaxseg.evaluation.metrics import Evaluation
+from jaxseg.evaluation.passes import Outcome, assess
 from jaxseg.inference import Prediction, Predictor, load
 from jaxseg.ops.runtime import start_runtime
 from jaxseg.runs import open_runs
+
+logger = logging.getLogger(__name__)
 
 
 def evaluate(
     *runs: epath.PathLike,
     data: Any = None,
-    tta: str = "none",
     anomaly: str | Sequence[str] = (),
-    model: nnx.Module | None = None,
+    false_alarms: float | None = None,
+    track: str = "obstacle",
+    fit_data: Any = None,
+    **settings: Any,
 ) -> dict[str, Any]:
     """Scores one run, or several as an ensemble. Returns what `jaxseg evaluate --json` prints.
 
     Args:
         runs: Run folders.
         data: A path, a `DataConfig`, or your own arrays or Grain source. By default the run's.
-        tta: The views to average over.
-        anomaly: Anomaly scores. By default `max_logit`, where the data has anomalies.
-        model: The network of a run that trained a module of your own.
+        anomaly: Anomaly scores, or `all`. By default `max_logit`, where the data has anomalies.
+        false_alarms: Also reports on each score's threshold for this rate on validation data.
+        track: Which least region sizes of SegmentMeIfYouCan apply: `obstacle` or `anomaly`.
+        fit_data: The training data, if scores need fitting and it has moved.
+        settings: Those of `jaxseg.load`, such as `tta` and `model`.
     """
     start_runtime()
+    predictor = load(*runs, **settings)
     chosen = open_data(runs, data)
-    predictor = load(*runs, tta=tta, model=model)
-    scores = scores_for(anomaly, has_anomalies=chosen.has_anomalies)
-    evaluation = measure(predictor, chosen.examples, scores, label=chosen.split_name)
+    fitting.attach(predictor, fit_data, scored=data_config(data)[0])
+    scores = scores_for(anomaly, has_anomalies=chosen.has_anomalies or false_alarms is not None)
+    options: dict[str, Any] = {"track": track, "false_alarms": false_alarms}
+    evaluation = measure(predictor, chosen.examples, scores, label=chosen.split_name, **options)
     return evaluation.summary() | {"split": chosen.split_name}
 
 
@@ -52,15 +62,6 @@ def open_data(runs: Sequence[epath.PathLike], given: Any) -> data.EvaluationData
     return data.open_for_evaluation(config, opened[0].schema, trained_on=trained_on, source=source)
 
 
-def data_config(given: Any) -> tuple[DataConfig, Any]:
-    """Splits what a user passes as `data` into settings and, if it is in memory, a source."""
-    if isinstance(given, DataConfig):
-        return override(given, {}), None
-    if isinstance(given, epath.PathLikeCls):
-        return DataConfig(path=str(given)), None
-    return DataConfig(), given
-
-
 def _over(stored: DataConfig, given: DataConfig) -> DataConfig:
     """The run's own data needs the options that found its files, but not those for its labels."""
     finding = ("path", "images", "masks", "label_property", "image_feature", "mask_feature")
@@ -72,23 +73,38 @@ def _over(stored: DataConfig, given: DataConfig) -> DataConfig:
 
 
 def scores_for(asked: str | Sequence[str], *, has_anomalies: bool) -> tuple[str, ...]:
-    return anomaly.check_names(asked) or (("max_logit",) if has_anomalies else ())
+    names = anomaly.check_names(asked)
+    if names and not has_anomalies:
+        logger.warning(
+            "The labels mark no anomalies, so there is nothing to test %s on. To hold classes "
+            "out, train with --config.data.anomaly_classes.",
+            ", ".join(names),
+        )
+    return (names or ("max_logit",)) if has_anomalies else ()
 
 
 def measure(
-    predictor: Predictor, examples: data.Split, scores: Sequence[str], *, label: str | None
+    predictor: Predictor,
+    examples: data.Split,
+    scores: Sequence[str],
+    *,
+    label: str | None,
+    track: str = "obstacle",
+    false_alarms: float | None = None,
 ) -> Evaluation:
     """Each host scores its share, and all get the total. `label` names the progress bar."""
+    request = predictor.request(scores)
+    names = request.scorer.names
+    alarms = {}
+    if false_alarms is not None:
+        alarms = {name: predictor.alarm(name, false_alarms).threshold for name in names}
+
+    def visit(indices: Sequence[int], use: Callable[[Outcome], Any]) -> Iterator[Any]:
+        def finish(index: int, example: data.Example, prediction: Prediction) -> Any:
+            assert example.mask is not None
+            return use(Outcome(index, example.mask, prediction.mask, prediction.scores))
+
+        return predictor.map(examples, finish, indices=indices, request=request)
+
     classes = predictor.schema.classes
-    host, hosts = sharding.host_share()
-    mine = range(host, len(examples), hosts)
-
-    def finish(index: int, example: data.Example, prediction: Prediction) -> ImageResult:
-        assert example.mask is not None
-        return measure_image(index, example.mask, prediction.mask, prediction.scores, len(classes))
-
-    tally = Tally(classes, len(examples), scores)
-    results = predictor.map(examples, finish, indices=mine, scores=scores)
-    for result in tqdm(results, label, len(mine), disable=not label or host > 0, unit="image"):
-        tally.add(result)
-    return tally.evaluation(all_hosts=True)
+    return assess(visit, len(examples), classes, names, label=label, track=track, alarms=alarms)

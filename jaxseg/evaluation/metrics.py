@@ -3,7 +3,7 @@
 import collections
 import io
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import cv2
@@ -11,8 +11,9 @@ import numpy as np
 from jaxtyping import Float, Int, Integer
 
 from jaxseg import sharding
-from jaxseg.data.example import ANOMALY, KNOWN
+from jaxseg.data.example import ANOMALY, IGNORE
 from jaxseg.evaluation.curves import Pool, Ranking, Separation
+from jaxseg.evaluation.regions import Peaks, pack
 
 ANOMALY_FIGURES = ("auroc", "aupr", "fpr95")
 Confusion = Int[np.ndarray, "classes classes+1"]
@@ -56,6 +57,9 @@ class ImageResult:
     confusion: Confusion
     separations: dict[str, Separation]
     figures: dict[str, dict[str, float]]
+    anomalous: bytes = b""
+    """Where the true anomalies are, packed."""
+    peaks: dict[str, Peaks] = field(default_factory=dict)
 
 
 def measure_image(
@@ -64,18 +68,28 @@ def measure_image(
     predicted: Integer[np.ndarray, "height width"] | None,
     scores: Mapping[str, Float[np.ndarray, "height width"]],
     classes: int,
+    kept: int = 0,
 ) -> ImageResult:
-    """The part of an evaluation that costs time for each pixel. Safe to call from threads."""
+    """The part of an evaluation that costs time for each pixel. Safe to call from threads.
+
+    Of each score, the result's `peaks` hold what lies above all but `kept` known pixels.
+    """
     confusion = np.zeros((classes, classes + 1), np.int64)
     if predicted is not None:
         confusion = confusion_matrix(truth, predicted, classes)
-    separations, figures = {}, {}
+    if not scores:
+        return ImageResult(index, confusion, {}, {})
+    anomalous, scored = truth == ANOMALY, truth != IGNORE
+    known = scored & ~anomalous
+    separations, figures, peaks = {}, {}, {}
     for name, score in scores.items():
-        whole = Separation.of(score[truth == ANOMALY], score[(truth >= 0) | (truth == KNOWN)])
+        whole = Separation.of(score[anomalous], score[known])
         separations[name] = whole.thinned()
         if found := whole.figures():
             figures[name] = found
-    return ImageResult(index, confusion, separations, figures)
+        floor = whole.known.scores[-kept - 1] if kept < len(whole.known.scores) else -np.inf
+        peaks[name] = Peaks.of(score, scored, float(floor))
+    return ImageResult(index, confusion, separations, figures, pack(anomalous), peaks)
 
 
 @dataclass(frozen=True)
@@ -88,6 +102,8 @@ class Evaluation:
     """For each anomaly score, the pooled pixels."""
     image_figures: dict[str, Float[np.ndarray, "images 3"]]
     """For each anomaly score, `ANOMALY_FIGURES`; NaN for an image that lacks anomalies."""
+    decisions: dict[str, dict[str, dict[str, float | None]]] = field(default_factory=dict)
+    """For each anomaly score, the figures at a threshold: `regions` and `calibrated`."""
 
     def summary(self) -> dict[str, Any]:
         """What `--json` prints. A figure that the data cannot give is None."""
@@ -99,9 +115,11 @@ class Evaluation:
             "pixel_accuracy": float(self.confusion.trace() / pixels) if pixels else None,
             "iou": {name: float(value) for name, value in iou if not np.isnan(value)},
             "anomaly": {
-                name: figures | {"per_image": self._mean_over_images(name)}
+                name: (separation.figures() or dict.fromkeys(ANOMALY_FIGURES))
+                | {"per_image": self._mean_over_images(name)}
+                | self.decisions.get(name, {})
                 for name, separation in self.separations.items()
-                if (figures := separation.figures())
+                if separation.has_both() or self.decisions.get(name)
             },
         }
 
@@ -132,11 +150,12 @@ class Tally:
 
     def evaluation(self, *, all_hosts: bool = False) -> Evaluation:
         """With `all_hosts`, every host must call this once, and gets the total."""
-        index, hosts = sharding.host_share() if all_hosts else (0, 1)
-        if hosts > 1:
-            for host, content in enumerate(sharding.gather_bytes(self._to_bytes())):
-                if host != index:
-                    self._add_bytes(content)
+        if all_hosts and sharding.host_share()[1] > 1:
+            # Added up in one order everywhere, so that all hosts hold the very same figures.
+            total = Tally(self._classes, len(self._miou), self._scores)
+            for content in sharding.gather_bytes(self._to_bytes()):
+                total._add_bytes(content)
+            return total.evaluation()
         separations = {
             name: Separation(*(self._pools[name, kind].ranking() for kind in Separation._fields))
             for name in self._scores

@@ -2,27 +2,29 @@
 
 import collections
 import io
+import logging
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import tifffile
 from etils import epath
 from jaxtyping import Float, Int
-from tqdm import tqdm
 
 from jaxseg import data as datasets
+from jaxseg.data.catalogue import Item
 from jaxseg.data.formats.listing import list_tree
 from jaxseg.data.problems import FileError, blame
-from jaxseg.data.splits import Block
 from jaxseg.errors import UserError
-from jaxseg.evaluation.measuring import data_config
-from jaxseg.evaluation.metrics import ImageResult, Tally, measure_image
+from jaxseg.evaluation.fit_data import data_config
+from jaxseg.evaluation.passes import Outcome, assess
 from jaxseg.inference import outputs, pipeline
 
+logger = logging.getLogger(__name__)
 
-def score(predictions: epath.PathLike, data: Any) -> dict[str, Any]:
+
+def score(predictions: epath.PathLike, data: Any, *, track: str = "obstacle") -> dict[str, Any]:
     """The figures of `evaluate` for a folder laid out as `predict` writes one.
 
     `data` is a path, a `DataConfig`, or your own arrays or Grain source.
@@ -31,6 +33,11 @@ def score(predictions: epath.PathLike, data: Any) -> dict[str, Any]:
     chosen = datasets.open_for_evaluation(config, None, source=source)
     examples, classes = chosen.examples, chosen.schema.classes
     masks, maps = _find(predictions)
+    if maps and not chosen.has_anomalies:
+        logger.warning(
+            "The labels mark no anomalies, so the anomaly maps are not scored. "
+            "Name held-out classes in --config.data.anomaly_classes."
+        )
     masks, maps = (masks if chosen.has_classes else None), (maps if chosen.has_anomalies else {})
     if not (masks or maps):
         wanted = "masks (.png or .tif)" if chosen.has_classes else "anomaly maps in anomaly/"
@@ -39,26 +46,22 @@ def score(predictions: epath.PathLike, data: Any) -> dict[str, Any]:
     mask_files = masks and [masks.of(item) for item in items]
     map_files = {name: [files.of(item) for item in items] for name, files in maps.items()}
 
-    def measure(index: int) -> ImageResult:
-        truth, item = examples.mask(index), items[index]
-        mask = None
+    def read(index: int) -> Outcome:
+        truth, mask = examples.mask(index), None
         if mask_files:
-            ids = _fitted(datasets.read_mask_values, mask_files[index], item, truth)
+            ids = _fitted(datasets.read_mask_values, mask_files[index], truth)
             mask = _class_indices(ids, chosen.schema, mask_files[index])
-        scores = {
-            name: _fitted(_read_score, files[index], item, truth)
-            for name, files in map_files.items()
-        }
+        scores = {name: _fitted(_read_score, it[index], truth) for name, it in map_files.items()}
         for name, values in scores.items():
-            if np.isnan(values[truth != datasets.IGNORE]).any():
+            if (np.isnan(values) & (truth != datasets.IGNORE)).any():
                 raise FileError(map_files[name][index], "holds NaN at labelled pixels.")
-        return measure_image(index, truth, mask, scores, len(classes))
+        return Outcome(index, truth, mask, scores)
 
-    tally = Tally(classes, len(items), list(maps))
-    results = pipeline.read_ahead(measure, range(len(items)))
-    for result in tqdm(results, "score", len(items), unit="image"):
-        tally.add(result)
-    return tally.evaluation().summary() | {"split": chosen.split_name}
+    def visit(indices: Sequence[int], finish: Callable[[Outcome], Any]) -> Iterator[Any]:
+        return pipeline.read_ahead(lambda index: finish(read(index)), indices)
+
+    evaluation = assess(visit, len(items), classes, list(maps), label="score", track=track)
+    return evaluation.summary() | {"split": chosen.split_name}
 
 
 class _Files:
@@ -72,8 +75,7 @@ class _Files:
     def __len__(self) -> int:
         return len(self._files)
 
-    def of(self, item: Any) -> str:
-        item = item.whole if isinstance(item, Block) else item
+    def of(self, item: Item) -> str:
         place = posixpath.splitext(item.paths[0])[0] if len(item.paths) == 1 else item.name
         for name in (*_endings(place), *_endings(item.name)):
             if name in self._files and self._claimed.setdefault(name, item.name) == item.name:
@@ -103,24 +105,24 @@ def _find(folder: epath.PathLike) -> tuple[_Files, dict[str, _Files]]:
     }
 
 
-def _fitted(read: Any, file: str, item: Any, truth: np.ndarray) -> np.ndarray:
+def _fitted(read: Callable[[str], np.ndarray], file: str, truth: np.ndarray) -> np.ndarray:
     values = read(file)
-    size = item.whole.header().size if isinstance(item, Block) else truth.shape
-    if values.shape != size:
-        raise FileError(file, f"has shape {values.shape}, but its labels have {size}.")
-    return values[item.window.slices] if isinstance(item, Block) else values
+    if values.shape != truth.shape:
+        raise FileError(file, f"has shape {values.shape}, but its labels have {truth.shape}.")
+    return values
 
 
 def _read_score(file: str) -> Float[np.ndarray, "height width"]:
     with blame(file, "an anomaly map"):
         content = io.BytesIO(epath.Path(file).read_bytes())
-        return np.squeeze(np.load(content) if file.endswith(".npy") else tifffile.imread(content))
+        values = np.load(content) if file.endswith(".npy") else tifffile.imread(content)
+        return np.squeeze(values).astype(np.promote_types(values.dtype, np.float32), copy=False)
 
 
 def _class_indices(
     ids: Int[np.ndarray, "height width"], schema: datasets.Schema, file: str
 ) -> Int[np.ndarray, "height width"]:
-    """No-data and held-out classes count as misses."""
+    """No-data, held-out classes and our own `unknown`, one past the last id, count as misses."""
     count = outputs.id_count(schema)
     no_data = np.iinfo(outputs.id_type(count)).max
     if (
@@ -130,7 +132,8 @@ def _class_indices(
         and not outputs.declares_no_data(file)
     ):
         ids = ids // no_data  # Other tools save two classes as black and white.
-    if (foreign := (ids < 0) | ((ids >= count) & (ids != no_data))).any():
+    foreign = (ids < 0) | ((ids >= count) & (ids != no_data))
+    if foreign.any() and not (outputs.declares_no_data(file) and (ids[foreign] == count).all()):
         raise FileError(file, f"holds {ids[foreign][0]}, but class ids run from 0 to {count - 1}.")
     table = np.full(no_data + 1, datasets.IGNORE, np.int16)
     table[list(schema.output_ids)] = range(len(schema.classes))

@@ -7,7 +7,7 @@ from flax import nnx
 from jaxseg import sharding
 from jaxseg.config import Config, flatten
 from jaxseg.data import TrainingData
-from jaxseg.evaluation import Evaluation, measure
+from jaxseg.evaluation import Evaluation, fitting, measure
 from jaxseg.evaluation.measuring import scores_for
 from jaxseg.inference import load
 from jaxseg.reports.training import write_report
@@ -28,6 +28,7 @@ def conclude(
     splits = {"test": data.test, "validation": data.validation, "training": data.train}
     split, examples = next((name, it) for name, it in splits.items() if it is not None and len(it))
     predictor = load(run, tta=config.evaluate.tta, model=own)
+    fitting.attach(predictor, data)
     scores = scores_for(config.evaluate.anomaly, has_anomalies=examples.has_anomalies)
     is_plain = split == "validation" and config.evaluate.tta == "none" and not scores
     evaluation = (is_plain and best_validation) or measure(predictor, examples, scores, label=split)

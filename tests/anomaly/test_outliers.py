@@ -99,6 +99,8 @@ def test_the_loss_matches_pytorch_ood_and_spares_held_out_pixels():
     settings = LossSettings(np.ones(4), 0.0, 2.0, outlier_weight=1.0)
     pixels = torch.tensor(logits[labels == OUTLIER])
     expected = losses.EntropicOpenSetLoss()(pixels, torch.full((len(pixels),), -1)) - np.log(4)
+    level, softplus = torch.tensor(logits).logsumexp(-1), torch.nn.functional.softplus
+    expected += softplus(level[labels == OUTLIER]).mean() + softplus(-level[labels >= 0]).mean()
     assert jax.jit(outlier_loss)(logits, labels, settings) == pytest.approx(expected.item(), 1e-5)
 
     def both(z):

@@ -1,0 +1,41 @@
+"""`load` and `predict` with anomaly scores and thresholds that are fitted on first use."""
+
+import inspect
+from typing import TYPE_CHECKING, Any
+
+from etils import epath
+
+from jaxseg import inference
+from jaxseg.evaluation import fitting
+
+if TYPE_CHECKING:
+    from jaxseg.inference.folders import Written
+
+
+def load(*runs: epath.PathLike, fit_data: Any = None, **settings: Any) -> inference.Predictor:
+    """The best checkpoint of one run, or of several as an ensemble.
+
+    Args:
+        runs: Run folders, or the folder of an ensemble.
+        fit_data: The training data, for anomaly scores that are not fitted yet: a path, a
+            `DataConfig`, or your own arrays. By default it is read from where the run found it.
+        settings: `model`, the network of a run that trained a module of your own, and `tta`,
+            `scales`, `weights`, `postprocess`, `resize`, `tile` and `height_shards`, as
+            `jaxseg.inference.settings.Settings` describes them.
+    """
+    predictor = inference.load(*runs, **settings)
+    fitting.attach(predictor, fit_data)
+    return predictor
+
+
+def predict(
+    *runs: epath.PathLike, input: epath.PathLike, out: epath.PathLike, **options: Any
+) -> "Written":
+    """Writes masks for an image, a video, or a folder of them.
+
+    It takes the options of `load` and those of `jaxseg.inference.predict_with`: `anomaly`,
+    `false_alarms`, `overlays`, `probabilities` and `polygons`.
+    """
+    names = inspect.signature(inference.predict_with).parameters.keys() & options.keys()
+    outputs = {name: options.pop(name) for name in names}
+    return inference.predict_with(load(*runs, **options), input=input, out=out, **outputs)
