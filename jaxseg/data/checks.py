@@ -8,10 +8,10 @@ import numpy as np
 
 from jaxseg.data.example import ANOMALY, IGNORE
 from jaxseg.data.labels import unknown_labels
-from jaxseg.data.meaning import Tally
 from jaxseg.data.problems import Problem
 from jaxseg.data.splits import Block, ItemSplit
 from jaxseg.data.survey import Facts, Reader, Task
+from jaxseg.data.tally import Tally
 
 
 class Entry(NamedTuple):

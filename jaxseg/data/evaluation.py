@@ -15,12 +15,13 @@ from jaxseg.data.example import ANOMALY, KNOWN, Schema
 from jaxseg.data.formats import open_catalogue
 from jaxseg.data.labels import LabelMap
 from jaxseg.data.marks import key_text, parse_key
-from jaxseg.data.meaning import Tally, decide, marks_only_anomalies
+from jaxseg.data.meaning import decide, marks_only_anomalies
 from jaxseg.data.parallel import Hosts, in_threads
 from jaxseg.data.pixels import Layout
 from jaxseg.data.problems import stop_or_warn
 from jaxseg.data.splits import WHOLE_BLOCK, ItemSplit, cut, size_of, whole_of
 from jaxseg.data.survey import Reader, Task, survey
+from jaxseg.data.tally import Tally
 from jaxseg.errors import UserError, unknown
 
 logger = logging.getLogger(__name__)
@@ -222,7 +223,7 @@ def _by_name(
         if present.isdisjoint(labels.anomalies):
             raise UserError(
                 f"No class of {config.path or 'the data'} ({', '.join(foreign[:8])}) is among the "
-                f"run's ({', '.join(schema.classes[:12])}). Rename them with --config.data.classes, "
+                f"run's ({', '.join(schema.classes[:12])}). Rename them with data.classes, "
                 "or if masks mark only anomalies, pass --config.data.mask_encoding=anomalies."
             )
         return labels, labels.targets(schema.classes, other=KNOWN)
@@ -258,9 +259,9 @@ def _refuse_anomaly_set(
     if count == 2 and not named_so and (covered or keys[1] in (1, 255)):
         return
     raise UserError(
-        f"The masks of {config.path or 'the data'} hold only 0 and {key_text(keys[1])}, and name no "
-        "classes. If they mark anomalies, pass --config.data.mask_encoding=anomalies; if they are "
-        "the run's class ids, pass --config.data.mask_encoding=ids."
+        f"The masks of {config.path or 'the data'} hold only 0 and {key_text(keys[1])}, and name "
+        "no classes. If they mark anomalies, pass --config.data.mask_encoding=anomalies; if they "
+        "are the run's class ids, pass --config.data.mask_encoding=ids."
     )
 
 

@@ -93,7 +93,7 @@ def grid_of(image: str, window: Window | None) -> tuple[Any, Any, tuple[int, int
     """The coordinate system, transform and size of a raster or a window of it."""
     with opened(image) as raster:
         top, left, height, width = window or (0, 0, *raster.shape)
-        transform = raster.transform * raster.transform.translation(left, top)
+        transform = raster.transform @ raster.transform.translation(left, top)
         return raster.crs, transform, (height, width)
 
 
@@ -107,7 +107,7 @@ def _warp(file: str, onto: str, window: Window | None, method: str) -> tuple[np.
         if raster.transform.is_identity:  # With no place on the ground, it spans the same area.
             _, _, (full_height, full_width) = grid_of(onto, None)
             scale = transform.scale(full_width / raster.width, full_height / raster.height)
-            source = grid_of(onto, Window(0, 0, 1, 1))[1] * scale
+            source = grid_of(onto, Window(0, 0, 1, 1))[1] @ scale
         else:
             source = raster.transform
         fallback = crs or raster.crs or "EPSG:3857"  # GDAL wants one, and any will do for both.

@@ -1,8 +1,8 @@
 """Decides, once for a whole data set, what its mask values mean, or says why it cannot."""
 
 import collections
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 from jaxseg.config import DataConfig
 from jaxseg.data import standard_classes
@@ -11,54 +11,10 @@ from jaxseg.data.example import ANOMALY, IGNORE, KNOWN
 from jaxseg.data.labels import LabelMap
 from jaxseg.data.marks import COLOUR, colour_keys, colour_of, key_text, parse_key
 from jaxseg.data.problems import MAX_CLASSES, FileError
-from jaxseg.data.survey import MaskFacts
+from jaxseg.data.tally import Tally
 from jaxseg.errors import UserError
 
 _OPTION = "--config.data."
-
-
-@dataclass
-class Tally:
-    """The values in all of a data set's masks."""
-
-    pixels: collections.Counter[int] = field(default_factory=collections.Counter)
-    solid: collections.Counter[int] = field(default_factory=collections.Counter)
-    first_file: dict[int, str] = field(default_factory=dict)
-    palette: dict[int, int] = field(default_factory=dict)
-    no_data: set[int] = field(default_factory=set)
-    lossy_file: str | None = None
-    palette_clash: str | None = None
-    one_beside_255: bool = False
-
-    @classmethod
-    def of(cls, masks: Iterable[tuple[str, MaskFacts]]) -> "Tally":
-        tally = cls()
-        index_of_colour: dict[int, int] = {}
-        for file, mask in masks:
-            for key, count, solid in zip(mask.keys, mask.counts, mask.solid, strict=True):
-                if key >= 0 and (key in tally.pixels or len(tally.pixels) < 64 * MAX_CLASSES):
-                    tally.pixels[key] += count
-                    tally.solid[key] += solid
-                    tally.first_file.setdefault(key, file)
-            for key, colour in zip(mask.keys, mask.palette, strict=False):
-                recoloured = tally.palette.setdefault(key, colour) != colour
-                if index_of_colour.setdefault(colour, key) != key and recoloured:
-                    tally.palette_clash = tally.palette_clash or file
-            if mask.no_data is not None:
-                tally.no_data.add(mask.no_data)
-            tally.lossy_file = tally.lossy_file or (file if mask.lossy else None)
-            tally.one_beside_255 |= 1 in mask.keys and 255 in mask.keys
-        return tally
-
-    @property
-    def keys(self) -> list[int]:
-        return sorted(self.pixels)
-
-    def blended_keys(self) -> list[int]:
-        """Values that occur only along edges, if there are enough to show antialiasing."""
-        thin = [key for key, count in self.pixels.items() if self.solid[key] < 0.2 * count]
-        share = sum(self.pixels[key] for key in thin) / max(self.pixels.total(), 1)
-        return thin if len(thin) >= 3 and share < 0.4 else []
 
 
 def decide(tally: Tally, stated: ClassList, config: DataConfig) -> LabelMap:
@@ -102,7 +58,8 @@ def marks_only_anomalies(tally: Tally, config: DataConfig) -> bool:
 
 def _infer(tally: Tally, keys: list[int], stated: ClassList, encoding: str) -> LabelMap:
     names = stated.names
-    _refuse_blended(tally, keys, stated)
+    if tally.lossy_file or encoding not in ("ids", "distinct"):
+        _refuse_blended(tally, keys, stated)
     if encoding == "binary":
         return _two_classes(names, {key: int(key != 0) for key in [0, *keys]})
     if encoding == "ids":
@@ -126,7 +83,7 @@ def _infer(tally: Tally, keys: list[int], stated: ClassList, encoding: str) -> L
 
 
 def _void(tally: Tally, keys: list[int], named: int) -> set[int]:
-    """No-data values, unless the class list or the lack of other values shows them to be classes."""
+    """No-data values, unless the class list or a lack of other values shows them to be classes."""
     void = tally.no_data & set(keys)
     others = len(keys) - len(void)
     return {key for key in void if others >= 2 and not (key < named and max(keys) < named)}
@@ -302,22 +259,8 @@ def _refuse_blended(tally: Tally, keys: list[int], stated: ClassList) -> None:
     raise FileError(
         file or tally.first_file[thin[0]],
         f"{cause}, which blends labels: masks hold {len(keys):,} values. Export them as PNG with "
-        f"hard edges, or list the true values: {_OPTION}snap_to={_listed(_peaks(tally), ',', 32)}.",
+        f"hard edges, or list the true values: {_OPTION}snap_to={_listed(tally.peaks(), ',', 32)}.",
     )
-
-
-def _peaks(tally: Tally) -> list[int]:
-    """The values that blended masks were most likely drawn with: common, solid and far apart."""
-    reach = 24 if max(tally.pixels) >= 64 else 0
-    peaks: list[int] = []
-    for key, count in tally.solid.most_common(1024):
-        distances = (
-            max(abs(a - b) for a, b in zip(colour_of(key), colour_of(peak), strict=True))
-            for peak in peaks
-        )
-        if count > 0.002 * tally.solid.total() and all(distance > reach for distance in distances):
-            peaks.append(key)
-    return sorted(peaks)
 
 
 def _made_up(keys: Sequence[int]) -> tuple[str, ...]:

@@ -11,9 +11,15 @@ from jaxseg.data.problems import FileError
 
 RGB = ("red", "green", "blue")
 _BAND_ALIASES = {
-    **{"b02": "blue", "b03": "green", "b04": "red", "b08": "nir"},  # Sentinel-2
-    **{"r": "red", "g": "green", "b": "blue", "gray": "grey"},
-    **{"near infrared": "nir", "near-infrared": "nir", "near_infrared": "nir"},
+    alias: name
+    for name, aliases in {  # B02 and the like are Sentinel-2's.
+        "blue": ("b", "b02"),
+        "green": ("g", "b03"),
+        "red": ("r", "b04"),
+        "nir": ("b08", "near infrared", "near-infrared", "near_infrared"),
+        "grey": ("gray",),
+    }.items()
+    for alias in aliases
 }
 
 

@@ -59,7 +59,7 @@ class Task(NamedTuple):
 class Reader:
     """Decodes items in one way, and remembers them if it has a cache."""
 
-    layout: Layout = Layout()
+    layout: Layout
     by_colour: bool = False
     snap_to: tuple[int, ...] = ()
     cache: Cache | None = None

@@ -160,7 +160,7 @@ def _read_annotations(
 
 
 def _keys(file: str) -> set[str]:
-    """The keys that tell JSON formats apart. A large file is searched, so it is parsed just once."""
+    """The keys that tell JSON formats apart. A large file is searched, to parse it just once."""
     content = read_limited(file, "JSON")
     if len(content) > 2**20:
         return {key for key in _TELLING_KEYS if f'"{key}"'.encode() in content}

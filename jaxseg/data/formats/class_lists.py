@@ -152,14 +152,11 @@ def _text_rows(file: str) -> list[_Row]:
     for start, line in enumerate(lines[:5]):
         for delimiter in ",;\t|":
             columns = _columns(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
-            if "name" in columns and (len(columns) > 1 or file.lower().endswith(".csv")):
-                if delimiter in line or not re.search(r"[,;\t|]", line):
-                    table = csv.reader(
-                        lines[start + 1 :], delimiter=delimiter, skipinitialspace=True
-                    )
-                    return [
-                        _row({key: cells[at] for key, at in columns.items()}) for cells in table
-                    ]
+            wide = file.lower().endswith(".csv") and delimiter in line
+            lone_column = file.lower().endswith(".csv") and not re.search(r"[,;\t|]", line)
+            if "name" in columns and (len(columns) > 1 or lone_column or wide):
+                table = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
+                return [_row({key: cells[at] for key, at in columns.items()}) for cells in table]
     # A form counts only if every line has it, so that a name such as `4 wheeler` stays whole.
     for form in _LINES:
         if lines and all(matches := [form.fullmatch(line) for line in lines]):

@@ -129,7 +129,9 @@ def _add(
     by_name: dict[str, list[str]],
     taken: dict[tuple[str, str], str],
 ) -> None:
-    file, stated_split = tree.path("", path), place_of(path.rpartition(".")[0]).split
+    file, (folder, _, name) = tree.path("", path), path.rpartition("/")
+    stated_split = place_of(name).split
+    stated_split = place_of(folder).split if stated_split == UNSPLIT else stated_split
     names = {str(each["id"]): str(each["name"]) for each in content["categories"]}
     segments = collections.defaultdict(list)
     for each in content["annotations"]:

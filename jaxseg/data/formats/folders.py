@@ -24,7 +24,7 @@ _IMAGE_WORDS = {
 _MASK_WORDS = {
     *("mask", "msk", "label", "lbl", "annotation", "ann", "anno", "annot", "gt", "groundtruth"),
     *("truth", "seg", "segmentation", "segmentationclass", "semantic", "target", "trimap"),
-    *("gtfine", "labelid", "manual", "y"),
+    *("gtfine", "labelid", "manual", "segmented", "y"),
 }
 _OTHER_WORDS = {
     *("overlay", "visualization", "visualisation", "vis", "viz", "preview", "thumbnail"),
@@ -66,6 +66,7 @@ def _read_part(part: str) -> tuple[str | None, str | None, str]:
     words = list(glued.groups()) if glued else re.split(r"[_\-. ]+", part.lower())
     if task := re.fullmatch(r"(images|labels)(tr|ts)", part.lower()):  # As nnU-Net names them.
         words = [task[1], {"tr": "train", "ts": "test"}[task[2]]]
+    words = [re.sub(r"(?<=^train)\d{4}$|(?<=^val)\d{4}$|(?<=^test)\d{4}$", "", w) for w in words]
     singular = [word.removesuffix("s") for word in words]
     roles = (("other", _OTHER_WORDS), ("mask", _MASK_WORDS), ("image", _IMAGE_WORDS))
     role = next((role for role, known in roles if known.intersection(singular)), None)

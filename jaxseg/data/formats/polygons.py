@@ -59,7 +59,7 @@ class Layer:
         import shapely
         from rasterio import warp
 
-        xs, ys = transform * (np.array([0, 0, 1, 1]) * size[1], np.array([0, 1, 0, 1]) * size[0])
+        xs, ys = transform @ (np.array([0, 0, 1, 1]) * size[1], np.array([0, 1, 0, 1]) * size[0])
         box = (xs.min(), ys.min(), xs.max(), ys.max())
         return shapely.box(*(warp.transform_bounds(crs, self.crs_on(crs), *box) if crs else box))
 

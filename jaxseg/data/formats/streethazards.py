@@ -4,11 +4,14 @@ import contextlib
 import logging
 import os
 import sys
+import tarfile
+import tempfile
 from collections.abc import Iterator
 from typing import Any
 
 import requests
 import tensorflow_datasets as tfds
+from tqdm.auto import tqdm
 
 from jaxseg.config import DataConfig
 from jaxseg.data.catalogue import Item
@@ -42,14 +45,22 @@ class Streethazards(tfds.core.GeneratorBasedBuilder, skip_registration=True):
             ),
             supervised_keys=("image", "mask"),
             homepage="https://github.com/hendrycks/anomaly-seg",
-            citation="Hendrycks et al., Scaling Out-of-Distribution Detection for Real-World Settings",
+            citation=(
+                "Hendrycks et al., Scaling Out-of-Distribution Detection for Real-World Settings"
+            ),
             metadata=tfds.core.MetadataDict(),  # Each split's image names, in order.
             disable_shuffling=True,
         )
 
+    def download_and_prepare(self, **options: Any) -> None:
+        os.makedirs(self.data_dir_root, exist_ok=True)
+        with tempfile.TemporaryDirectory(".unpacked", dir=self.data_dir_root) as self._scratch:
+            super().download_and_prepare(**options)
+
     def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Any]:
         splits: dict[str, list[Item]] = {}
-        for url, folder in zip(self.urls, dl_manager.download_and_extract(self.urls), strict=True):
+        for url, archive in zip(self.urls, dl_manager.download(self.urls), strict=True):
+            folder = _unpack(archive, tempfile.mkdtemp(dir=self._scratch))
             catalogue = read_streethazards(list_tree(folder), DataConfig())
             if catalogue is None:
                 raise UserError(f"{url} does not hold StreetHazards.")
@@ -62,6 +73,13 @@ class Streethazards(tfds.core.GeneratorBasedBuilder, skip_registration=True):
     def _generate_examples(self, items: list[Item]) -> Iterator[tuple[int, dict[str, Any]]]:
         for index, item in enumerate(items):
             yield index, {"image": item.file, "mask": item.label_file}
+
+
+def _unpack(archive: os.PathLike[str], folder: str) -> str:
+    """TFDS's own extractor needs TensorFlow."""
+    with tarfile.open(archive) as tar:
+        tar.extractall(folder, tqdm(tar, "Unpacking", unit=" files", leave=False), filter="data")
+    return folder
 
 
 def prepare(data_folder: str, mirror: str | None) -> str:
@@ -80,7 +98,7 @@ def prepare(data_folder: str, mirror: str | None) -> str:
             f"{' and '.join(ARCHIVES)} into one folder and pass --data FOLDER, or pass "
             "--config.data.mirror=URL."
         ) from error
-    except tfds.download.extractor.ExtractError as error:
+    except tarfile.TarError as error:
         raise UserError(
             f"A StreetHazards archive is damaged. Delete {data_folder}/downloads and try again."
         ) from error
