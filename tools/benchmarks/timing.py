@@ -18,6 +18,15 @@ class Row:
     unit: str = "s"
 
 
+@dataclass(frozen=True)
+class Options:
+    """From the command line, for a `rows` that takes an argument."""
+
+    only: str = ""
+    compile: bool = False
+    cpu: bool = False
+
+
 def median_seconds(work: Callable[[], object], rounds: int = 5) -> float:
     """Times `work`, which must wait for its result, after one call to warm it up."""
     work()
