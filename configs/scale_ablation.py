@@ -2,7 +2,7 @@
 
     jaxseg sweep --config scale_ablation [--data DIR]
 
-A window never exceeds its frame, so upper ends past the frame's shorter side over the crop act alike.
+A window never exceeds its frame, which caps the upper end: at 1.4 for 720 rows and a crop of 512.
 """
 
 from jaxseg.config import Config, load_config, override

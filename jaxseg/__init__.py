@@ -23,6 +23,7 @@ _HOMES = {
     "plan": "jaxseg.training.planning",
     "sweep": "jaxseg.workflows.sweeps",
     "train": "jaxseg.training",
+    "tune": "jaxseg.evaluation.tuning",
     "UserError": "jaxseg.errors",
     "build": "jaxseg.models",
     "export": "jaxseg.interop",

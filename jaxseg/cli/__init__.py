@@ -13,6 +13,7 @@ COMMANDS = {
     "sweep": "Train variants over several seeds, and compare them.",
     "plan": "Estimate what a config needs on a TPU slice or GPUs, without the hardware.",
     "predict": "Write masks, overlays and anomaly maps for a file or a folder.",
+    "tune": "Search for post-processing that helps on validation data, and store it.",
     "score": "Score masks or anomaly maps made by any tool.",
     "inspect": "Say what a data set holds and what is wrong with it.",
     "convert": "Write a data set as folders, TFRecord or ArrayRecord.",

@@ -46,13 +46,16 @@ def _describe(plan: dict[str, Any]) -> str:
         plan[f"{it}_bytes"] / 1e9 for it in ("state", "activation", "device")
     )
     verdict = "fits" if plan["fits"] else "too much: see train.accumulate, remat and height_shards"
-    return f"""\
-{plan["model"]}, {plan["classes"]} classes, {plan["bands"]} bands
-  devices                   {plan["devices"]}
-  batch                     {plan["batch_size"]} crops of {plan["crop"]} pixels
-  parameters                {plan["parameters"]:,}
-  FLOPs per device          {plan["flops"] / 1e9:,.0f} G a step
-  memory per device         {state:.2f} GB state + {activations:.2f} GB activations, of {room:.0f} GB ({verdict})
-  communication per device  {plan["communication_bytes"] / 1e6:,.0f} MB a step
-  estimated step time       {plan["step_seconds"] * 1e3:.1f} ms, {plan["images_per_second"]:,.0f} images a second
-"""
+    rows = {
+        "devices": plan["devices"],
+        "batch": f"{plan['batch_size']} crops of {plan['crop']} pixels",
+        "parameters": f"{plan['parameters']:,}",
+        "FLOPs per device": f"{plan['flops'] / 1e9:,.0f} G a step",
+        "memory per device": f"{state:.2f} GB state + {activations:.2f} GB activations",
+        "memory available": f"{room:.0f} GB ({verdict})",
+        "communication per device": f"{plan['communication_bytes'] / 1e6:,.0f} MB a step",
+        "estimated step time": f"{plan['step_seconds'] * 1e3:.1f} ms",
+        "estimated images a second": f"{plan['images_per_second']:,.0f}",
+    }
+    title = f"{plan['model']}, {plan['classes']} classes, {plan['bands']} bands\n"
+    return title + "".join(f"  {name:<27}{value}\n" for name, value in rows.items())

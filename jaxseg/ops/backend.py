@@ -25,11 +25,15 @@ class Form(NamedTuple):
     backward: Callable[..., tuple[Array, ...]]
 
 
+def row_shards(x: Array) -> int:
+    """Over how many devices an image's rows are split."""
+    meshes = (jax.typeof(x).sharding.mesh, jax.sharding.get_abstract_mesh())
+    return max(mesh.shape.get("height", 1) for mesh in meshes)
+
+
 def suits_cpu_forms(x: Array) -> bool:
     """The CPU's forms gather across rows and round often: not for split rows or 16-bit floats."""
-    meshes = (jax.typeof(x).sharding.mesh, jax.sharding.get_abstract_mesh())
-    split = any(mesh.shape.get("height", 1) > 1 for mesh in meshes)
-    return jax.default_backend() == "cpu" and not split and x.dtype.itemsize >= 4
+    return jax.default_backend() == "cpu" and row_shards(x) == 1 and x.dtype.itemsize >= 4
 
 
 def lower(plain: Callable[..., Array], form: Form | None, setting: Any, *arrays: Array) -> Array:

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxseg.ops.backend import Form, lower, suits_cpu_forms
+from jaxseg.ops.backend import Form, lower, row_shards, suits_cpu_forms
 from jaxseg.ops.cpu import depthwise, products, thin, winograd
 from jaxseg.ops.cpu.gathering import Links, group, window_links
 from jaxseg.ops.resizing import nearest_indices, resize
-from jaxseg.ops.windows import LAYOUT, Images, Kernel, Padding, Window, make_window
+from jaxseg.ops.windows import LAYOUT, Images, Kernel, Padding, Window, make_window, shift_rows
 
 SMALL = 2**14
 """With fewer values than this, a fast form takes longer to compile than it will save."""
@@ -33,6 +33,8 @@ def conv(
     if x.shape[3] != groups * kernel.shape[2]:
         raise ValueError(f"{groups} group(s) of kernel {kernel.shape} do not fit images {x.shape}")
     window = make_window(kernel.shape, stride, dilation, padding)
+    if row_shards(x) > 1 and dilation > 1 and stride == 1 and padding is None:
+        return _conv_by_rows(window, x, kernel.astype(x.dtype))
     return lower(_conv, _cpu_form(window, x, kernel), window, x, kernel.astype(x.dtype))
 
 
@@ -68,6 +70,18 @@ def _conv(window: Window, x: Images, kernel: Kernel) -> Images:
     return lax.conv_general_dilated(
         x, kernel, strides, window.padding, None, dilations, LAYOUT, groups
     )
+
+
+def _conv_by_rows(window: Window, x: Images, kernel: Kernel) -> Images:
+    """XLA gathers a split image whole when a dilated window reaches past a device's neighbours."""
+    one_row = make_window(kernel[:1].shape, 1, window.dilation)
+    offsets = (row * window.dilation - window.padding[0][0] for row in range(len(kernel)))
+    parts = [
+        _conv(one_row, shift_rows(x, offset), kernel[row : row + 1])
+        for row, offset in enumerate(offsets)
+        if abs(offset) < x.shape[1]
+    ]
+    return sum(parts[1:], parts[0])
 
 
 def _conv_transpose(window: Window, x: Images, kernel: Kernel) -> Images:

@@ -45,7 +45,7 @@ def _normalize(
 def _normalize_backward(saved: tuple[Array, ...], dy: Images) -> tuple[Array | None, ...]:
     """Includes the paths through the moments, in two passes and with only `x` kept."""
     x, scale, bias, mean, inverse_std = saved
-    wide, dy, count = _widen(x), _widen(dy), x.size // x.shape[3]
+    wide, dy, count = _widen(x), _widen(dy), x.size / x.shape[3]
     dbias = dy.sum(PIXELS)
     # Reversed, or XLA would keep the forward pass's difference in memory for this.
     dscale = (dy * (_each_pixel(mean) - wide)).sum(PIXELS) * -inverse_std

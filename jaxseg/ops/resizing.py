@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxseg.ops.windows import Images
+from jaxseg.ops.backend import row_shards
+from jaxseg.ops.windows import Images, shift_rows
 
 Method = Literal["nearest", "bilinear", "bicubic"]
 
@@ -19,13 +20,30 @@ def resize(
         old = x.shape[axis]
         if old == new:
             continue
-        if method == "nearest":
+        if method == "nearest" and new % old == 0:
+            x = jnp.repeat(x, new // old, axis)
+        elif method == "nearest":
             x = jnp.take(x, nearest_indices(old, new), axis, mode="clip")
+        elif axis == 1 and new % old == 0 and row_shards(x) > 1:
+            x = _enlarge_split_rows(x, _matrix(old, new, method, align_corners))
         else:
             matrix = jnp.asarray(_matrix(old, new, method, align_corners), x.dtype)
             formula = "nhwc,Hh->nHwc" if axis == 1 else "nhwc,Ww->nhWc"
             x = jnp.einsum(formula, x, matrix, precision="highest")
     return x
+
+
+def _enlarge_split_rows(x: Images, matrix: Float[np.ndarray, "new old"]) -> Images:
+    """The matrix by its diagonals, so that a device needs only its neighbours' nearest rows."""
+    batch, old, width, channels = x.shape
+    phases = matrix.reshape(old, -1, old)
+    rows, _, sources = np.nonzero(phases)
+    total = jnp.zeros((), x.dtype)
+    for offset in np.unique(sources - rows).tolist():
+        weights = phases[np.arange(old), :, (np.arange(old) + offset).clip(0, old - 1)]
+        weights = jnp.asarray(weights[None, :, :, None, None], x.dtype)
+        total += shift_rows(x, offset)[:, :, None] * weights
+    return total.reshape(batch, -1, width, channels)
 
 
 def nearest_indices(old: int, new: int) -> Int[np.ndarray, " new"]:

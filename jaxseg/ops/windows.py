@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 Images = Float[Array, "batch height width channels"]
@@ -34,3 +35,10 @@ def make_window(
         padding = (top, top), (left, left)
     (top, bottom), (left, right) = padding
     return Window((rows, columns), stride, dilation, ((top, bottom), (left, right)))
+
+
+def shift_rows(x: Images, offset: int) -> Images:
+    """Row i of the result is row i + offset, or zeros if there is no such row."""
+    sources = (jnp.arange(x.shape[1]) + offset)[None, :, None, None]
+    # Split over devices, a roll is an exchange between pairs, where padding would gather.
+    return jnp.where((sources >= 0) & (sources < x.shape[1]), jnp.roll(x, -offset, 1), 0)

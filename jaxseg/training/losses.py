@@ -42,12 +42,20 @@ def outlier_loss(
     labels: Int[Array, "batch height width"],
     settings: LossSettings,
 ) -> Scalar:
-    """On pasted outliers, how far the probabilities are from even (Dhamija et al. 2018)."""
-    if logits.shape[-1] == 1:
+    """Makes the probabilities on pasted outliers even (Dhamija et al. 2018), and their logits low.
+
+    Softmax ignores the logits' level, which is thus free to tell outliers from known pixels, even
+    from those that lie between two classes. A single output has no such level.
+    """
+    pasted, known, is_single = labels == OUTLIER, labels >= 0, logits.shape[-1] == 1
+    if is_single:
         logits = jnp.concatenate([jnp.zeros_like(logits), logits], axis=-1)
-    divergence = jax.nn.logsumexp(logits, -1) - logits.mean(-1) - jnp.log(logits.shape[-1])
-    pasted = labels == OUTLIER
-    return settings.outlier_weight * _ratio((divergence * pasted).sum(), pasted.sum())
+    level = jax.nn.logsumexp(logits, -1)
+    terms = [(level - logits.mean(-1) - jnp.log(logits.shape[-1]), pasted)]
+    if not is_single:
+        terms += [(jax.nn.softplus(level), pasted), (jax.nn.softplus(-level), known)]
+    means = (_ratio((losses * where).sum(), where.sum()) for losses, where in terms)
+    return settings.outlier_weight * sum(means, jnp.zeros(()))
 
 
 def _cross_entropy(logits: PerClass, target: PerClass, settings: LossSettings) -> Scalar:

@@ -42,5 +42,6 @@ def explained(train: TrainConfig) -> Iterator[None]:
             f"Out of memory with a batch of {train.batch_size} and a crop of {train.crop}. Lower "
             "--config.train.batch_size or --config.train.crop, or keep both with\n"
             "--config.train.accumulate=2, --config.train.remat=true, "
-            "--config.train.device_data_gb=0 or, on several devices, --config.train.height_shards=2."
+            "--config.train.device_data_gb=0 or, on several devices, "
+            "--config.train.height_shards=2."
         ) from error

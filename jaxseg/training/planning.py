@@ -26,7 +26,7 @@ _RECOMPUTED_SHARE = 1 / 3
 ASSUMPTIONS = (
     "Nothing here is measured: these are estimates from the network's shapes and published rates.",
     "FLOPs count convolutions and matrix products; the backward pass costs two forward passes.",
-    "Each such product's output is kept twice for the backward pass, or a third of that with remat.",
+    "Each product's output is kept twice for the backward pass, or a third of that with remat.",
     f"A step moves each of those outputs {_ACTIVATION_PASSES} times and the whole state twice.",
     f"Matrix units reach {_MATRIX_USE:.0%} of their peak, memory and links {_BANDWIDTH_USE:.0%}.",
     "Gradients are summed in a ring over the chips' own links; GPUs on several nodes are slower.",

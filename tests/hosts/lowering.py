@@ -1,4 +1,4 @@
-"""The train step and its arguments as shapes. As a script, it lists a compiled step's collectives."""
+"""The train step and its arguments as shapes. As a script, it lists the step's collectives."""
 
 import json
 import re

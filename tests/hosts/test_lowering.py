@@ -41,7 +41,11 @@ def test_a_shipped_config_lowers_for_256_tpus(config):
         {"model.decoder": "unet", "augment.copy_paste": 0.5},
         {"model.decoder": "unet", "train.height_shards": 2},
         {"model.decoder": "deeplabv3plus"},
-        {"model.decoder": "deeplabv3plus", "train.height_shards": 2},
+        {
+            "model.decoder": "deeplabv3plus",
+            "model.atrous_rates": "3,6,12",
+            "train.height_shards": 2,
+        },
     ],
     ids=lambda changes: " ".join(map(str, changes.values())),
 )
@@ -55,3 +59,9 @@ def test_a_step_on_eight_devices_gathers_nothing(changes):
     collectives = json.loads(printed)
     assert any(kind == "all-reduce" for _, kind in collectives)
     assert [it for it in collectives if it[1] in ("all-gather", "all-to-all")] == []
+
+
+def test_split_rows_give_the_unsplit_results():
+    command = [sys.executable, "-m", "tests.hosts.split_rows"]
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4"}
+    assert subprocess.run(command, env=environment, cwd=ROOT).returncode == 0

@@ -100,9 +100,8 @@ def test_a_non_finite_loss_leaves_the_last_good_checkpoint(shapes, tmp_path, mon
 
 
 def test_batches_of_only_ignored_pixels_train(tmp_path):
-    images, masks = map(
-        np.stack, zip(*(tiny.draw(np.random.default_rng(n), (32, 32)) for n in range(5)))
-    )
+    pairs = [tiny.draw(np.random.default_rng(seed), (32, 32)) for seed in range(5)]
+    images, masks = map(np.stack, zip(*pairs, strict=True))
     masks[:3] = 255
     source = {"train": (images[:4], masks[:4]), "validation": (images[4:], masks[4:])}
     config = tiny.config(None, batch_size=1, steps=8)
