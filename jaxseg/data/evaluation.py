@@ -47,6 +47,7 @@ def open_for_evaluation(
     trained_on: Collection[str] = (),
     split: str | None = None,
     source: Any = None,
+    has_anomaly_maps: bool = False,
 ) -> EvaluationData:
     """Takes test, else validation, else every image whose digest is not in `trained_on`.
 
@@ -75,6 +76,10 @@ def open_for_evaluation(
             [p for p in (*problems, *checks.sound(entries, None)[1]) if p.fatal], skip=False
         )
 
+    # For two classes, or for masks alone, two values may well be those classes.
+    is_unlike_classes = has_anomaly_maps if schema is None else len(schema.classes) > 2
+    if is_unlike_classes and _is_named_anomaly_set(catalogue, checks.tally_of(entries), config):
+        config = replace(config, mask_encoding="anomalies")
     if schema is None:
         tally = _tally_of_all_splits(catalogue, entries, reader)
         labels = decide(tally, catalogue.classes, config).holding_out(config)
@@ -240,6 +245,22 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
+def _is_named_anomaly_set(catalogue: Catalogue, tally: Tally, config: DataConfig) -> bool:
+    is_told = config.classes or catalogue.classes.names or config.mask_values
+    is_open = not (is_told or config.mask_encoding != "auto" or "train" in catalogue.splits)
+    return is_open and _second_value(tally) is not None and _is_named_so(config)
+
+
+def _second_value(tally: Tally) -> int | None:
+    """Of masks that hold only 0 and one other value, and perhaps 255 for what is ignored."""
+    keys = [key for key in tally.keys if key != 255 or len(tally.keys) == 2]
+    return keys[1] if len(keys) == 2 and keys[0] == 0 else None
+
+
+def _is_named_so(config: DataConfig) -> bool:
+    return bool(_ANOMALY_SET.search(str(config.path).rstrip("/").rpartition("/")[2]))
+
+
 def _refuse_anomaly_set(
     tally: Tally,
     sizes: Collection[tuple[int, int]],
@@ -248,18 +269,16 @@ def _refuse_anomaly_set(
     covered: bool,
 ) -> None:
     """Two values and no class names may be a folder that lacks classes, or a set of anomalies."""
-    keys = [key for key in tally.keys if key != 255 or len(tally.keys) == 2]
-    if len(keys) != 2 or keys[0] != 0:
+    if (second := _second_value(tally)) is None:
         return
     same_size = any(tuple(size) in sizes for size in stored.reading.get("sizes", ()))
-    named_so = _ANOMALY_SET.search(str(config.path).rstrip("/").rpartition("/")[2])
-    count = len(stored.classes)
+    named_so, count = _is_named_so(config), len(stored.classes)
     if covered and same_size and (count == 2 or (count <= 4 and not named_so)):
         return
-    if count == 2 and not named_so and (covered or keys[1] in (1, 255)):
+    if count == 2 and not named_so and (covered or second in (1, 255)):
         return
     raise UserError(
-        f"The masks of {config.path or 'the data'} hold only 0 and {key_text(keys[1])}, and name "
+        f"The masks of {config.path or 'the data'} hold only 0 and {key_text(second)}, and name "
         "no classes. If they mark anomalies, pass --config.data.mask_encoding=anomalies; if they "
         "are the run's class ids, pass --config.data.mask_encoding=ids."
     )

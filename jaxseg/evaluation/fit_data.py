@@ -48,7 +48,7 @@ def find_training_data(
 
 def spread(examples: data.Split) -> Sequence[int]:
     """The images to fit on: as many as these devices get through in about a minute."""
-    count = min(len(examples), 512 if sharding.on_accelerator() else 64)
+    count = min(len(examples), 512 if sharding.on_accelerator() else 48)
     return np.linspace(0, len(examples) - 1, count).round().astype(int).tolist()
 
 

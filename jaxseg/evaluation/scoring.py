@@ -30,13 +30,14 @@ def score(predictions: epath.PathLike, data: Any, *, track: str = "obstacle") ->
     `data` is a path, a `DataConfig`, or your own arrays or Grain source.
     """
     config, source = data_config(data)
-    chosen = datasets.open_for_evaluation(config, None, source=source)
-    examples, classes = chosen.examples, chosen.schema.classes
     masks, maps = _find(predictions)
+    chosen = datasets.open_for_evaluation(config, None, source=source, has_anomaly_maps=bool(maps))
+    examples, classes = chosen.examples, chosen.schema.classes
     if maps and not chosen.has_anomalies:
         logger.warning(
             "The labels mark no anomalies, so the anomaly maps are not scored. "
-            "Name held-out classes in --config.data.anomaly_classes."
+            "Name held-out classes in --config.data.anomaly_classes or, if masks mark only "
+            "anomalies, pass --config.data.mask_encoding=anomalies."
         )
     masks, maps = (masks if chosen.has_classes else None), (maps if chosen.has_anomalies else {})
     if not (masks or maps):

@@ -1,0 +1,87 @@
+"""`jaxseg score` on files as other tools write them."""
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+from sklearn import metrics as sklearn
+
+import jaxseg
+from jaxseg.config import DataConfig
+from jaxseg.errors import UserError
+
+RNG = np.random.default_rng(0)
+
+
+def save(path, values):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".png":
+        Image.fromarray(values.astype(np.uint8)).save(path)
+    else:
+        (np.save if path.suffix == ".npy" else tifffile.imwrite)(path, values)
+
+
+def labelled(folder, values, names=("a/1", "b/1", "b/2"), classes=None):
+    truths = {name: RNG.choice(values, (20, 30)) for name in names}
+    for name, truth in truths.items():
+        save(folder / f"images/{name}.png", RNG.integers(256, size=(20, 30, 3)))
+        save(folder / f"masks/{name}.png", truth)
+    if classes:
+        (folder / "classes.txt").write_text("\n".join(classes))
+    return truths
+
+
+def test_masks_with_a_class_held_out_in_the_middle(tmp_path):
+    truths = labelled(tmp_path / "set", [0, 1, 2, 255], classes="xyz")
+    masks = {name: RNG.choice([0, 1, 2, 255], (20, 30)) for name in truths}
+    for name, mask in masks.items():
+        save(tmp_path / f"out/{name}.png", mask)
+    config = DataConfig(path=str(tmp_path / "set"), anomaly_classes=("y",))
+    truth, mask = (np.array(list(it.values())) for it in (truths, masks))
+    known = np.isin(truth, (0, 2))
+    expected = sklearn.jaccard_score(truth[known], mask[known], labels=[0, 2], average=None)
+    found = jaxseg.score(tmp_path / "out", config)["iou"]
+    assert found == pytest.approx(dict(zip("xz", expected, strict=True)))
+
+
+def test_two_classes_saved_as_black_and_white(tmp_path):
+    for name, truth in labelled(tmp_path / "set", [0, 1]).items():
+        save(tmp_path / f"out/{name}.png", 255 * truth)
+    assert jaxseg.score(tmp_path / "out", tmp_path / "set")["miou"] == 1
+
+
+@pytest.mark.parametrize(
+    ("suffix", "dtype"), [("tif", "float32"), ("npy", "float16"), ("npy", "uint8"), ("npy", "bool")]
+)
+def test_maps_for_a_set_that_marks_only_anomalies(tmp_path, suffix, dtype):
+    truths = labelled(tmp_path / "road_anomaly", [0, 0, 2, 255])
+    maps = {
+        name: (RNG.random((20, 30)) * 3 + (it == 2) * 2).round().astype(dtype)
+        for name, it in truths.items()
+    }
+    for name, values in maps.items():
+        save(tmp_path / f"out/anomaly/{name}.{suffix}", values)
+    found = jaxseg.score(tmp_path / "out", tmp_path / "road_anomaly")
+    truth, score = (np.array(list(it.values())) for it in (truths, maps))
+    expected = sklearn.average_precision_score(truth[truth < 255] == 2, score[truth < 255])
+    assert found["miou"] is None
+    assert found["anomaly"]["anomaly"]["aupr"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("file", "values", "message"),
+    [
+        ("1.png", np.zeros((30, 20)), r"1\.png.*shape \(30, 20\)"),
+        ("1.png", np.full((20, 30), 7), r"1\.png.*holds 7"),
+        ("2.png", np.zeros((20, 30)), "no prediction for 1"),
+        ("anomaly/1.tif", np.full((20, 30), np.nan), r"1\.tif.*NaN"),
+        ("anomaly/1.npy", np.array([None]), r"1\.npy"),
+    ],
+)
+def test_bad_predictions_are_named(tmp_path, file, values, message):
+    labelled(tmp_path / "set", [0, 1, 2], names=["1"], classes="xyz")
+    save(tmp_path / "out" / file, values)
+    with pytest.raises(UserError, match=message):
+        jaxseg.score(
+            tmp_path / "out", DataConfig(path=str(tmp_path / "set"), anomaly_classes=("y",))
+        )
