@@ -16,6 +16,8 @@ from typing import IO, NamedTuple
 import numpy as np
 import psutil
 
+from jaxseg.files import cache_folder
+
 _MEMORY_SHARE = 0.4
 _DISK_LEFT_FREE = 2 * 2**30
 
@@ -64,7 +66,7 @@ class Cache:
         with self._lock:
             if self._file is None:
                 # Not the temporary folder, which is often memory itself.
-                folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxseg"
+                folder = cache_folder()
                 folder.mkdir(parents=True, exist_ok=True)
                 self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
                 weakref.finalize(self, self._file.close)

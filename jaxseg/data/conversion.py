@@ -66,7 +66,8 @@ def convert(
                     staged / {UNSPLIT: "", "validation": "val"}.get(split, split), entries, encode
                 )
         elif records.record_kind(out.name) == to and len(splits) == 1 and not out.exists():
-            write_records(staged, _records(*splits.values(), encode, labels), to)
+            (entries,) = splits.values()
+            write_records(staged, _records(entries, encode, labels), to)
         else:
             staged.mkdir(parents=True, exist_ok=True)
             for split, entries in splits.items():

@@ -88,7 +88,7 @@ class FileItem(Item):
             pixels = self._stack(
                 [_on_grid(*each, reference, header) for each in zip(self.files, bands, strict=True)]
             )
-        marks = self.labels and self.labels.read(reference, pixels.header)
+        marks = self.labels.read(reference, pixels.header) if self.labels else None
         return Pair(conform(pixels, layout, self.file), marks)
 
     def encoded(self) -> bytes | None:
@@ -98,7 +98,7 @@ class FileItem(Item):
             return stream.read()
 
     def read_marks(self) -> Marks | None:
-        return self.labels and self.labels.read(*self._finest())
+        return self.labels.read(*self._finest()) if self.labels else None
 
     def read_window(self, layout: Layout, window: Window) -> Pair:
         reference, header = self._finest()
@@ -111,10 +111,12 @@ class FileItem(Item):
             pixels = self._stack(
                 [geo.read_pixels(file, reference, Layout(), window) for file in self.files]
             )
-        if self.labels is not None and self.labels.file.lower().endswith(_WINDOWED_LABELS):
+        if self.labels is None:
+            marks = None
+        elif self.labels.file.lower().endswith(_WINDOWED_LABELS):
             marks = self.labels.read(reference, header, window)
         else:
-            marks = self.labels and read_once(self.read_marks).crop(window)
+            marks = read_once(self.read_marks).crop(window)
         return Pair(conform(pixels, layout, self.file), marks)
 
     def _finest(self, headers: list[Header] | None = None) -> tuple[str, Header]:

@@ -125,7 +125,7 @@ def colour_of(key: int) -> Colour:
     return red, green, blue
 
 
-def _channels(keys: np.ndarray) -> Int[np.ndarray, "count 3"]:
+def _channels(keys: np.ndarray) -> Int[np.ndarray, "keys channels"]:
     return np.where(keys[:, None] >= COLOUR, keys[:, None] >> [16, 8, 0] & 255, keys[:, None])
 
 

@@ -82,7 +82,7 @@ class Reader:
             return Facts(error.problem)
         image, valid, indices, _ = self._keep(task, pair)
         assert image is not None
-        mask = marks and _mask_facts(marks, pixels.valid, indices, valid)
+        mask = _mask_facts(marks, pixels.valid, indices, valid) if marks else None
         size, layout = pixels.values.shape[:2], Layout(pixels.bands, image.dtype.name)
         return Facts(None, size, layout, digest_of(pixels.values), _moments(image, valid), mask)
 
@@ -115,7 +115,8 @@ class Reader:
             None if marks is None else resize_mask(marks.indices, size),
             None if marks is None else marks.keys,
         )
-        if self.cache is not None:
+        # Wide margins of no-data are common in rasters, and their blocks are never served.
+        if self.cache is not None and (pixels.valid is None or pixels.valid.any()):
             self.cache.put(task, arrays)
         return arrays
 

@@ -53,7 +53,7 @@ class Tally:
         return thin if len(thin) >= 3 and share < 0.4 else []
 
     def peaks(self) -> list[int]:
-        """The values that blended masks were most likely drawn with: common, solid and far apart."""
+        """The values that blended masks were likely drawn with: common, solid and far apart."""
         reach = 24 if max(self.pixels) >= 64 else 0
         peaks: list[int] = []
         for key, count in self.solid.most_common(1024):

@@ -174,14 +174,14 @@ def _without_duplicates(
     entries: Sequence[Entry],
 ) -> tuple[list[Entry], list[Entry], list[Entry], list[Problem]]:
     repeated = checks.duplicates(entries)
-    dropped = {entry.task for entry, _ in repeated if entry.split == "validation"}
+    dropped = {id(entry) for entry, _ in repeated if entry.split == "validation"}
     train, validation, test = (
-        [entry for entry in entries if entry.split == split and entry.task not in dropped]
+        [entry for entry in entries if entry.split == split and id(entry) not in dropped]
         for split in ("train", "validation", "test")
     )
     problems = [
         problem._replace(
-            reason=problem.reason + " Left out of validation." * (entry.task in dropped)
+            reason=problem.reason + " Left out of validation." * (id(entry) in dropped)
         )
         for entry, problem in repeated
     ]

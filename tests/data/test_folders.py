@@ -91,9 +91,9 @@ def test_voc_follows_its_lists(shop):
     for name in "abc":
         shop.write(f"VOC2012/SegmentationClass/{name}.png", shop.stripes([0, 255, 15]))
         shop.write(f"VOC2012/SegmentationObject/{name}.png", shop.stripes([0, 1]))
-    for split, names in {"train": "a\r\nb\r\n", "val": "c\n", "trainval": "a\nb\nc\n"}.items():
+    for split, names in {"train": "a\r\nb\r\n", "val": "c\na\n", "trainval": "a\nb\nc\n"}.items():
         shop.write(f"VOC2012/ImageSets/Segmentation/{split}.txt", names)
-    prepared = shop.train()
+    prepared = shop.train(resize="none")
     assert (prepared.train.names, prepared.validation.names) == (["a", "b"], ["c"])
     assert prepared.unlabelled.names == ["d"]
     assert prepared.schema.classes[15] == "person"

@@ -1,12 +1,14 @@
 """Indexing a large folder, and reading a data set in its first epoch and in later ones."""
 
+import multiprocessing
 import os
 import tempfile
-import tracemalloc
+import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.timing import Row, median_seconds, seconds
+from benchmarks.timing import Row, median_seconds
 
 FRAMES = 64
 
@@ -32,24 +34,28 @@ def fill(root: Path, files: int) -> None:
 
 
 def indexing(folder: str, files: int) -> Iterator[Row]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        ours, floor, megabytes = fresh.submit(index, folder, files).result()
+    yield Row(f"index and pair {files:,} files (floor: os.walk)", ours, floor=floor, unit="CPU s")
+    yield Row(f"memory added by indexing {files:,} files", megabytes, unit="MB")
+
+
+def index(folder: str, files: int) -> tuple[float, float, float]:
+    import psutil
+
     from jaxseg.config import DataConfig
     from jaxseg.data.formats import open_catalogue
 
-    def index() -> None:
-        assert len(open_catalogue(DataConfig(path=folder)).labelled()) == files // 2
-
-    floor = seconds(lambda: list(os.walk(folder)))
-    yield Row(f"index and pair {files:,} files (floor: os.walk)", seconds(index), floor=floor)
-    tracemalloc.start()
-    index()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    yield Row(f"peak memory to index {files:,} files", peak / 1e6, unit="MB")
+    start = time.process_time()
+    sum(1 for _ in os.walk(folder))
+    walked, before = time.process_time(), psutil.Process().memory_info().rss
+    catalogue = open_catalogue(DataConfig(path=folder))
+    done, after = time.process_time(), psutil.Process().memory_info().rss
+    assert len(catalogue.labelled()) == files // 2
+    return done - walked, walked - start, (after - before) / 1e6
 
 
 def reading(root: Path) -> Iterator[Row]:
-    from concurrent.futures import ThreadPoolExecutor
-
     import cv2
     import numpy as np
 

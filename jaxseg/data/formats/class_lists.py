@@ -4,6 +4,7 @@ import csv
 import os
 import posixpath
 import re
+import unicodedata
 from typing import Any, NamedTuple
 
 from etils import epath
@@ -157,6 +158,8 @@ def _text_rows(file: str) -> list[_Row]:
             if "name" in columns and (len(columns) > 1 or lone_column or wide):
                 table = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
                 return [_row({key: cells[at] for key, at in columns.items()}) for cells in table]
+            if len(columns) > 1:
+                raise FileError(file, "has no column of class names. Head one `name`.")
     # A form counts only if every line has it, so that a name such as `4 wheeler` stays whole.
     for form in _LINES:
         if lines and all(matches := [form.fullmatch(line) for line in lines]):
@@ -211,6 +214,7 @@ def _row(fields: dict[str, Any]) -> _Row:
         raise ValueError("a class has no name")
     identifier = _whole(fields["id"]) if "id" in fields else None
     colour = (channels[0], channels[1], channels[2]) if channels else None
+    name = unicodedata.normalize("NFC", name)
     return _Row(name, identifier, colour, fields.get("anomaly") is True)
 
 

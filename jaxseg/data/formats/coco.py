@@ -13,7 +13,7 @@ from jaxseg.data.catalogue import UNSPLIT, Catalogue
 from jaxseg.data.file_items import FileItem, line_up
 from jaxseg.data.formats.folders import place_of
 from jaxseg.data.formats.listing import IMAGE_SUFFIXES, Tree, read_json
-from jaxseg.data.formats.shapes import Legend, item_name, make_legend
+from jaxseg.data.formats.shapes import Legend, item_name, label_of, make_legend
 from jaxseg.data.marks import Marks
 from jaxseg.data.pixels import Header, Window
 from jaxseg.data.problems import FileError, Problem, blame, check_size
@@ -62,10 +62,10 @@ def _to_rle(segmentation: Any, size: tuple[int, int]) -> dict[str, Any] | None:
         raise ValueError("an annotation has no segmentation, and a box is not enough")
     if isinstance(segmentation, list):
         polygons = segmentation if isinstance(segmentation[0], list) else [segmentation]
-        polygons = [np.ravel(polygon).astype(float) for polygon in polygons]
-        if not all((np.abs(each) < 4 * max(size) + 1000).all() for each in polygons):
+        outlines = [np.ravel(polygon).astype(float) for polygon in polygons]
+        if not all((np.abs(each) < 4 * max(size) + 1000).all() for each in outlines):
             raise ValueError("a polygon lies impossibly far from the image")
-        polygons = [each.tolist() for each in polygons if len(each) >= 6]
+        polygons = [each.tolist() for each in outlines if len(each) >= 6]
         return coco.merge(coco.frPyObjects(polygons, *size)) if polygons else None
     counts = segmentation["counts"]
     runs = _compressed_runs(counts) if isinstance(counts, str) else np.array(counts, np.int64)
@@ -105,7 +105,7 @@ def read_coco(tree: Tree, config: DataConfig, files: list[tuple[str, str]]) -> C
     for path, content in documents.items():
         with blame(file := tree.path("", path), _KIND):
             ordered = sorted(content["categories"], key=lambda each: int(each["id"]))
-            categories |= {str(each["name"]): file for each in ordered}
+            categories |= {label_of(each["name"]): file for each in ordered}
     legend, clashes = make_legend(categories, list(categories), config)
     catalogue = Catalogue("coco", collections.defaultdict(list), legend.classes, problems + clashes)
     by_name = collections.defaultdict(list)
@@ -132,7 +132,7 @@ def _add(
     file, (folder, _, name) = tree.path("", path), path.rpartition("/")
     stated_split = place_of(name).split
     stated_split = place_of(folder).split if stated_split == UNSPLIT else stated_split
-    names = {str(each["id"]): str(each["name"]) for each in content["categories"]}
+    names = {str(each["id"]): label_of(each["name"]) for each in content["categories"]}
     segments = collections.defaultdict(list)
     for each in content["annotations"]:
         label = names.get(str(each.get("category_id")), f"category {each.get('category_id')}")

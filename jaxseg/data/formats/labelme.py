@@ -17,7 +17,7 @@ from jaxseg.data.file_items import FileItem, line_up
 from jaxseg.data.formats import folders
 from jaxseg.data.formats.class_lists import find_class_list, list_above
 from jaxseg.data.formats.listing import IMAGE_SUFFIXES, Tree, read_json
-from jaxseg.data.formats.shapes import Legend, item_name, make_legend
+from jaxseg.data.formats.shapes import Legend, item_name, label_of, make_legend
 from jaxseg.data.marks import Marks
 from jaxseg.data.pixels import Header, Layout, Window, conform
 from jaxseg.data.problems import FileError, Problem, blame
@@ -44,7 +44,9 @@ class Shapes:
                 raise FileError(self.file, f"was drawn at another size than its image: {sizes}.")
             canvas = Image.new("L" if len(self.legend.classes.names) < 256 else "I", size[::-1])
             for shape in content["shapes"]:
-                _draw(canvas, shape, self.legend.value(str(shape["label"]), self.file), self.file)
+                _draw(
+                    canvas, shape, self.legend.value(label_of(shape["label"]), self.file), self.file
+                )
         return line_up(self.legend.marks(np.asarray(canvas)), header, self.file)
 
 
@@ -124,7 +126,7 @@ def read_labelme(tree: Tree, config: DataConfig, files: list[tuple[str, str]]) -
             if not (isinstance(content, dict) and "shapes" in content) and not images.find(path):
                 continue
             with blame(file, _KIND):
-                used |= {str(shape["label"]): file for shape in content["shapes"]}
+                used |= {label_of(shape["label"]): file for shape in content["shapes"]}
                 image = images.find(path, content.get("imagePath") or "")
             summaries.append(_Summary(path, image, bool(content.get("imageData"))))
         except FileError as error:

@@ -61,7 +61,8 @@ def _walk(path: str, folder: str, above: frozenset[int]) -> Iterator[tuple[str, 
     identity = hash((status.st_dev, status.st_ino))
     if identity in above:  # A link back to a folder that holds it.
         return
-    names, below = [], []
+    names: list[str] = []
+    below: list[str] = []
     with os.scandir(path) as entries:
         for entry in entries:
             (below if entry.is_dir() else names).append(entry.name)

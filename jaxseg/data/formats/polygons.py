@@ -16,7 +16,7 @@ from jaxseg.data.formats import folders
 from jaxseg.data.formats.class_lists import find_class_list
 from jaxseg.data.formats.folders import File
 from jaxseg.data.formats.listing import Tree, read_json
-from jaxseg.data.formats.shapes import Legend, make_legend
+from jaxseg.data.formats.shapes import Legend, label_of, make_legend
 from jaxseg.data.marks import Marks
 from jaxseg.data.pixels import Header, Window
 from jaxseg.data.problems import FileError, Problem, blame, check_size
@@ -231,7 +231,7 @@ def _labels(
             raise FileError(layer.file, f"has a polygon with no {key!r}. Give each one a class.")
         if isinstance(value, int | float) and float(value).is_integer():
             return by_id.get(int(value), f"class_{int(value)}")
-        return str(value)
+        return label_of(value)
 
     if key is None:  # Then each file is a class, if the class list names it, or all are one.
         stems = {layer: posixpath.basename(layer.file).rpartition(".")[0] for layer in layers}

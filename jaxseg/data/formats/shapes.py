@@ -1,6 +1,7 @@
 """What formats that hold named shapes share: their class list, and a canvas to draw on."""
 
 import posixpath
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -39,6 +40,13 @@ class Legend:
     def marks(self, canvas: np.ndarray) -> Marks:
         keys = np.arange(len(self.classes.names) + 1)
         return Marks(np.ascontiguousarray(canvas, np.min_scalar_type(keys[-1])), keys)
+
+
+def label_of(value: object) -> str:
+    """One spelling for an accent, whichever system typed it."""
+    if value is None or not str(value).strip():
+        raise ValueError("a label is empty")
+    return unicodedata.normalize("NFC", str(value))
 
 
 def make_legend(

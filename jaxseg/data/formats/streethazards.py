@@ -26,7 +26,7 @@ ARCHIVES = ("streethazards_train.tar", "streethazards_test.tar")
 _SECONDS_TO_ANSWER = 20
 
 
-class Streethazards(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class Streethazards(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     VERSION = tfds.core.Version("1.0.0")
 
     def __init__(self, *, base_url: str = HOME, **options: Any) -> None:
