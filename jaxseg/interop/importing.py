@@ -181,6 +181,6 @@ def _schema(known: dict[str, Any], classes: int, bands: int) -> Schema:
             "%s If training normalised otherwise, import with --mean and --std.",
             "Assuming ImageNet normalisation of 8-bit RGB."
             if is_photo
-            else f"No normalisation is known for {bands} band(s) of {dtype}, so pixels enter as stored.",
+            else f"With no normalisation known, the {dtype} pixels enter the model as stored.",
         )
     return schema

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from jaxseg.data import Schema
 from jaxseg.errors import UserError
 from jaxseg.models.weights import read_description
 from jaxseg.runs import Run
@@ -30,4 +31,6 @@ def read_manifest(source: str) -> dict[str, Any]:
     manifest = read_description(source, NAME)
     if manifest.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
         raise UserError(f"{source} has format {manifest['format_version']}. Upgrade jaxseg.")
+    if extra := manifest.get("data", {}).keys() - {f.name for f in dataclasses.fields(Schema)}:
+        raise UserError(f"{source}'s {NAME} has an unknown field, data.{min(extra)}.")
     return manifest

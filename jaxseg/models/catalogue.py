@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from jaxseg.config.model import ModelConfig
 from jaxseg.models.decoders.base import Decoder
@@ -53,7 +54,7 @@ def _efficientnet(width: float, depth: float, resolution: int, name: str) -> Ent
     return _timm(partial(EfficientNet, design=efficientnet(width, depth, resolution)), name)
 
 
-def _mit(size: int, **shape: tuple[int, ...]) -> Entry:
+def _mit(size: int, **shape: Any) -> Entry:
     return Entry(partial(MixTransformer, **shape), Weights(f"nvidia/mit-b{size}", NON_COMMERCIAL))
 
 

@@ -1,7 +1,7 @@
 """Folding batch norm into the convolution before it, for prediction."""
 
 from functools import reduce
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -18,7 +18,7 @@ def fold_batch_norm(model: Model) -> Model:
     model.eval()
     for path, norm in list(nnx.iter_graph(model)):
         if isinstance(norm, BatchNorm) and norm.after is not None:
-            parent = reduce(getattr, map(str, path[:-1]), model)
+            parent: Any = reduce(getattr, map(str, path[:-1]), model)
             _fold(reduce(getattr, norm.after.split("."), parent), norm)
             setattr(parent, str(path[-1]), Apply(norm.activation))
     return model

@@ -21,7 +21,7 @@ WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 """What a hub repository or a saved folder calls its weights, in order of preference."""
 
 _FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
-_TORCH_AXES = {Conv: (3, 2, 0, 1), ConvTranspose: (2, 3, 0, 1), Linear: (1, 0)}
+_TORCH_AXES: dict[type, Any] = {Conv: (3, 2, 0, 1), ConvTranspose: (2, 3, 0, 1), Linear: (1, 0)}
 _BOOKKEEPING = ("num_batches_tracked", "relative_position_index", "attn_mask")
 _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")
 _PLAIN_DATA = re.compile(
@@ -33,7 +33,8 @@ _PLAIN_DATA = re.compile(
 
 def torch_shapes(module: nnx.Module, names: Names) -> dict[str, tuple[int, ...]]:
     """The shape that each named tensor has in PyTorch."""
-    ours, theirs = shapes(module), {}
+    ours = shapes(module)
+    theirs: dict[str, tuple[int, ...]] = {}
     for path, axes in _torch_axes(module).items():
         first, *rest = (ours[path][axis] for axis in axes)
         theirs |= dict.fromkeys(names[path], (first // len(names[path]), *rest))
@@ -41,7 +42,8 @@ def torch_shapes(module: nnx.Module, names: Names) -> dict[str, tuple[int, ...]]
 
 
 def to_torch(module: nnx.Module, names: Names) -> Arrays:
-    arrays, tensors = to_arrays(module), {}
+    arrays = to_arrays(module)
+    tensors: Arrays = {}
     for path, axes in _torch_axes(module).items():
         parts = np.split(np.array(arrays[path].transpose(axes), order="C"), len(names[path]))
         tensors |= dict(zip(names[path], parts, strict=True))

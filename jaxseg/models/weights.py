@@ -80,9 +80,9 @@ def read_description(source: str, name: str) -> dict[str, Any]:
     """The JSON file `name` that lies beside the weights, or nothing."""
     path = _find(source, name)
     try:
-        return json.loads(path.read_text()) if path else {}
-    except ValueError as error:
-        raise UserError(f"{path} is not valid JSON: {error}.") from error
+        return {**json.loads(path.read_bytes())} if path else {}
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{path} is not a JSON object: {error}.") from error
 
 
 def _describe(source: str, default: Weights) -> Weights:

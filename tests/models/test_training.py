@@ -97,3 +97,18 @@ def test_bfloat16_stays_close_to_float32():
         model.eval()
         logits.append(apply(model, x))
     assert 0 < error(*logits) < 0.1
+
+
+@pytest.mark.parametrize(("encoder", "decoder"), [("resnet18", "unet"), ("mit_b0", "fpn")])
+def test_remat_keeps_far_less_for_the_backward_pass(encoder, decoder):
+    def kept(remat):
+        graph, state = nnx.split(models.build(encoder, decoder, 2, remat=remat, abstract=True))
+
+        def backward(state, x):
+            key = jax.random.key(0)
+            return jax.vjp(lambda state: nnx.merge(graph, state, copy=True)(x, key), state)[1]
+
+        x = jax.ShapeDtypeStruct((16, 512, 512, 3), jnp.float32)
+        return sum(array.size for array in jax.tree.leaves(jax.eval_shape(backward, state, x)))
+
+    assert kept(True) < kept(False) / 3

@@ -1,5 +1,7 @@
 """SegFormer's all-MLP decoder (Xie et al. 2021)."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from flax import nnx
 
@@ -36,8 +38,9 @@ class SegFormer(Decoder):
         maps, biases = [], []
         for x, stage, part in zip(features[::-1], self.mlp_stage, parts, strict=True):
             x = ops.resize(x, target) if x.shape[1] > target[0] else x
-            kernel = stage["linear"].weight[...] @ part
+            linear: Any = stage["linear"]
+            kernel = linear.weight[...] @ part
             maps.append(ops.resize(ops.conv(x, kernel[None, None]), target))
-            biases.append(stage["linear"].bias[...] @ part)
+            biases.append(linear.bias[...] @ part)
         x = sum(maps, along_channels(sum(biases[1:], biases[0]), maps[0]))
         return dropout(norm(fuse.add_bias(x)), self.drop_rate, key)

@@ -1,6 +1,7 @@
 """ConvNeXt (Liu et al. 2022)."""
 
 from functools import partial
+from typing import Any
 
 from flax import nnx
 
@@ -30,7 +31,7 @@ class Stage(nnx.Module):
         self.downsample = Chain()
         if inputs != width:
             stride, dilation = plan.step(2)
-            padding = "tensorflow" if stride == 1 else (0, 0)
+            padding: Any = "tensorflow" if stride == 1 else (0, 0)
             conv = Conv(inputs, width, 2, stride=stride, dilation=dilation, padding=padding)
             self.downsample.extend([LayerNorm(inputs), conv])
         self.blocks = Chain(*(ConvNeXtBlock(width, plan.dilation) for _ in range(depth)))

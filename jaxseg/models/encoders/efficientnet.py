@@ -1,6 +1,7 @@
 """EfficientNet (Tan and Le 2019) and MobileNetV3 (Howard et al. 2019): inverted residuals."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -109,7 +110,9 @@ class _Layers:
             "smp": {"epsilon": 1e-3, "momentum": 0.01},
             "timm_tf": {"epsilon": 1e-3},
         }
-        self.norm = partial(BatchNorm, **options.get(config.convention, {}))
+        self.norm: Callable[..., BatchNorm] = partial(
+            BatchNorm, **options.get(config.convention, {})
+        )
 
     def conv(self, inputs: int, outputs: int, kernel: int, stride: int, groups: int = 1) -> Conv:
         nominal_size = math.ceil(self.design.resolution / self.plan.total)
@@ -135,7 +138,8 @@ class SqueezeExcite(nnx.Module):
         squeezed = _round(width / 4) if mobile else inputs // 4
         self.conv_reduce = Conv(width, squeezed, bias=True)
         self.conv_expand = Conv(squeezed, width, bias=True)
-        self.activation, self.gate = (relu, hard_sigmoid) if mobile else (silu, sigmoid)
+        self.activation: Activation = relu if mobile else silu
+        self.gate: Activation = hard_sigmoid if mobile else sigmoid
 
     def __call__(self, x: Maps) -> Maps:
         return x * self.gate(self.conv_expand(self.activation(self.conv_reduce(global_mean(x)))))
