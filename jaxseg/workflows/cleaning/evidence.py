@@ -14,10 +14,11 @@ from scipy import fft
 from scipy.optimize import linear_sum_assignment
 
 from jaxseg import data
+from jaxseg.data.survey import digest_of
 
 _SIDE = 128
 """Maps are compared at this size, so the widths below are shares of the image."""
-_FINE, _COARSE, _NEIGHBOURHOOD = 3, 11, 13
+_GRAIN, _OUTLINE, _NEIGHBOURHOOD, _SHAPE = 3, 11, 13, 31
 _FOLLOWED = 0.3
 """The local correlation from which a mask counts as following a predicted outline."""
 _MOST_CLASSES = 16
@@ -33,6 +34,13 @@ _TURNS: dict[str, Callable[[Planes], Planes]] = {
     "transposed": lambda planes: planes.swapaxes(1, 2),
     "transposed the other way": lambda planes: planes[:, ::-1, ::-1].swapaxes(1, 2),
 }
+
+
+class Move(NamedTuple):
+    """The best way of its kind to move a mask."""
+
+    shape_fit: float
+    description: str
 
 
 class Evidence(NamedTuple):
@@ -52,11 +60,11 @@ class Evidence(NamedTuple):
     """The strength of the outlines that the model sees."""
     missed_outlines: float
     """The part of it that the mask does not follow."""
-    outline_fit: float
-    """The correlation of the mask's outlines with the model's."""
-    moved_fit: float
-    """The same, after the best `move`."""
-    move: str
+    shape_fit: float
+    """The correlation without the broad layout, which unrelated images may share."""
+    shifted: Move
+    turned: Move
+    digest: str
 
 
 def weigh(
@@ -74,17 +82,22 @@ def weigh(
     chances = _shrunk([probabilities[..., each] for each in classes])
     weight, wrong = _shrunk([labelled, labelled & (predicted != mask)])
     truth += chances * (1 - weight)  # So that an ignored area has no outline of its own.
-    deep = (_blurred(truth, _COARSE).max(0) > 0.95) * weight
-    drawn, found = (_outlines(planes) * weight for planes in (truth, chances))
+    deep = (_blurred(truth, _OUTLINE).max(0) > 0.95) * weight
+    outlines, shapes = (
+        (_finer_than(truth, width) * weight, _finer_than(chances, width) * weight)
+        for width in (_OUTLINE, _SHAPE)
+    )
     return Evidence(
         int(counts.argmax()),
         float(1 - counts.max() / counts.sum()),
         float(wrong.sum() / weight.sum()),
         float((wrong * deep).sum() / max(deep.sum(), 1)),
         *_agreements(truth, chances, weight),
-        *_missed(drawn, found),
-        _cosine(drawn, found),
-        *_best_move(drawn, found, max(mask.shape) / _SIDE),
+        *_missed(*outlines),
+        _cosine(*shapes),
+        _best_shift(*shapes, scale=max(mask.shape) / _SIDE),
+        _best_turn(*shapes),
+        digest_of(mask),
     )
 
 
@@ -97,8 +110,8 @@ def _blurred(planes: Planes, width: int) -> Planes:
     return np.stack([cv2.blur(cv2.blur(it, (width, width)), (width, width)) for it in planes])
 
 
-def _outlines(planes: Planes) -> Planes:
-    return _blurred(planes, _FINE) - _blurred(planes, _COARSE)
+def _finer_than(planes: Planes, width: int) -> Planes:
+    return _blurred(planes, _GRAIN) - _blurred(planes, width)
 
 
 def _norms(first: Planes, second: Planes) -> float:
@@ -125,7 +138,7 @@ def _missed(drawn: Planes, found: Planes) -> tuple[float, float]:
     return float(products[2].mean()), float((products[2] * (1 - followed)).mean())
 
 
-def _best_move(drawn: Planes, found: Planes, scale: float) -> tuple[float, str]:
+def _best_shift(drawn: Planes, found: Planes, *, scale: float) -> Move:
     shape = drawn.shape[1:]
     spectrum = (fft.rfft2(found) * fft.rfft2(drawn).conj()).sum(0)
     by_shift = fft.irfft2(spectrum, shape) / _norms(drawn, found)
@@ -133,6 +146,9 @@ def _best_move(drawn: Planes, found: Planes, scale: float) -> tuple[float, str]:
     down, right = (
         round(fft.fftfreq(n, 1 / n)[at] * scale) for at, n in zip(peak, shape, strict=True)
     )
-    moves = [(float(by_shift[peak]), f"shifted by about x = {right:+}, y = {down:+} pixels")]
+    return Move(float(by_shift[peak]), f"shifted by about x = {right:+}, y = {down:+} pixels")
+
+
+def _best_turn(drawn: Planes, found: Planes) -> Move:
     turned = ((turn(drawn), name) for name, turn in _TURNS.items())
-    return max(moves + [(_cosine(it, found), name) for it, name in turned if it.shape[1:] == shape])
+    return max(Move(_cosine(it, found), name) for it, name in turned if it.shape == found.shape)

@@ -11,6 +11,7 @@ from jaxseg.workflows.cleaning.evidence import Evidence
 logger = logging.getLogger(__name__)
 
 _DEVIATIONS = 4
+_DEVIATION_PER_MEDIAN_DISTANCE = 1.4826
 _USEFUL_AGREEMENT = 0.2
 _NO_LABELS_SCORE = 10.0
 
@@ -29,12 +30,15 @@ class _Limits(NamedTuple):
     errors: float
     """Fewer wrong pixels than this do no harm, whatever else is odd."""
     deep_errors: float
-    moved_fit: float
-    renaming_gain: float
+    gain: float
+    """A rise in agreement that is no accident."""
+    usual_shape_fit: float
+    best_agreements: dict[str, float]
+    """By a mask's digest, its agreement with whichever of the images that have it suits it best."""
 
 
 def judge(evidence: Sequence[Evidence | None]) -> list[Verdict]:
-    limits = _limits([each for each in evidence if each is not None])
+    limits = _limits([each for each in evidence if each is not None and each.variety])
     if limits is None:
         logger.warning(
             "The fold models learned too little to judge masks by. Raise train.steps, or use "
@@ -43,31 +47,28 @@ def judge(evidence: Sequence[Evidence | None]) -> list[Verdict]:
     return [_verdict(each, limits) for each in evidence]
 
 
-def _limits(evidence: Sequence[Evidence]) -> _Limits | None:
-    varied = [each for each in evidence if each.variety]
-    if not varied:
-        return None
-
+def _limits(varied: Sequence[Evidence]) -> _Limits | None:
     def usual(measure: str) -> float:
         return float(np.median([getattr(each, measure) for each in varied]))
 
     def margin(measure: str) -> float:
-        distances = [abs(getattr(each, measure) - usual(measure)) for each in varied]
-        return _DEVIATIONS * 1.4826 * float(np.median(distances))
+        distances = np.abs(np.array([getattr(each, measure) for each in varied]) - usual(measure))
+        return _DEVIATIONS * _DEVIATION_PER_MEDIAN_DISTANCE * float(np.median(distances))
 
-    agreement, errors = usual("agreement"), usual("variety") / 10
-    if agreement < _USEFUL_AGREEMENT:
+    if not varied or (agreement := usual("agreement")) < _USEFUL_AGREEMENT:
         return None
+    errors, by_agreement = usual("variety") / 20, sorted(varied, key=lambda each: each.agreement)
     # Few or very alike images give a margin that is too wide or too narrow, hence the bounds.
     return _Limits(
-        agreement=min(max(agreement - margin("agreement"), agreement / 3), agreement * 0.85),
+        agreement=min(max(agreement - margin("agreement"), agreement / 3), agreement * 0.8),
         missed_outlines=max(
             usual("missed_outlines") + margin("missed_outlines"), usual("outlines") * 0.3, 1e-9
         ),
         errors=errors,
-        deep_errors=min(max(usual("deep_errors") + margin("deep_errors"), errors), 0.5),
-        moved_fit=max(usual("outline_fit") * 0.75, 0.1),
-        renaming_gain=agreement * 0.15,
+        deep_errors=min(2 * usual("deep_errors") + errors, 0.5),
+        gain=agreement * 0.15,
+        usual_shape_fit=max(usual("shape_fit"), _USEFUL_AGREEMENT),
+        best_agreements={each.digest: each.agreement for each in by_agreement},
     )
 
 
@@ -76,38 +77,51 @@ def _verdict(evidence: Evidence | None, limits: _Limits | None) -> Verdict:
         return Verdict(_NO_LABELS_SCORE, "empty", "It labels no pixel.")
     if limits is None:
         return Verdict(0.0, "inconsistent", "The fold models learned too little to judge it.")
-    scores = [evidence.missed_outlines / limits.missed_outlines]
-    if evidence.variety:
-        scores.append((1 - evidence.agreement) / (1 - limits.agreement))
-        scores += [_when_moved(evidence, limits), _when_renamed(evidence, limits)]
-    else:
-        scores.append(evidence.deep_errors / limits.deep_errors)
-    score = min(max(scores), evidence.errors / limits.errors)
-    return Verdict(round(score, 3), *_explain(evidence, limits))
+    faults = _faults(evidence, limits) if evidence.variety else [_one_class(evidence, limits)]
+    score = max(evidence.missed_outlines / limits.missed_outlines, *(it.score for it in faults))
+    score = min(score, evidence.errors / limits.errors)
+    named = next((fault for fault in faults if fault.score > 1), faults[-1])
+    return named._replace(score=round(score, 3))
 
 
-def _when_moved(evidence: Evidence, limits: _Limits) -> float:
-    """Above 1 if the mask fits well, and far better, somewhere else."""
-    return evidence.moved_fit / max(limits.moved_fit, 2 * abs(evidence.outline_fit))
+def _one_class(evidence: Evidence, limits: _Limits) -> Verdict:
+    is_filled = evidence.commonest > 0 and evidence.errors > 0.9
+    return Verdict(
+        evidence.deep_errors / limits.deep_errors,
+        "inverted" if is_filled else "empty",
+        f"It holds one class only, and the model disagrees on {evidence.errors:.0%} of it.",
+    )
 
 
-def _when_renamed(evidence: Evidence, limits: _Limits) -> float:
-    """Above 1 if the mask fits well, and far better, with its classes exchanged."""
-    gain = evidence.renamed_agreement - evidence.agreement
-    return min(gain / limits.renaming_gain, evidence.renamed_agreement / limits.agreement)
-
-
-def _explain(evidence: Evidence, limits: _Limits) -> tuple[str, str]:
-    differs = f"the model disagrees on {evidence.errors:.0%} of its pixels."
-    if not evidence.variety:
-        is_filled = evidence.commonest > 0 and evidence.errors > 0.9
-        return "inverted" if is_filled else "empty", f"It holds one class only, and {differs}"
-    if _when_moved(evidence, limits) > 1:
-        return "misplaced", f"It fits the image when it is {evidence.move}."
-    if _when_renamed(evidence, limits) > 1:
-        is_inverted = evidence.agreement < limits.agreement / 3
-        reason = "inverted" if is_inverted else "inconsistent"
-        return reason, "It fits the image when its classes are exchanged."
-    if evidence.agreement < limits.agreement and evidence.outline_fit < limits.moved_fit / 5:
-        return "misplaced", f"It may be another image's mask: {differs}"
-    return "inconsistent", f"It fits the image in part: {differs}"
+def _faults(evidence: Evidence, limits: _Limits) -> list[Verdict]:
+    """What might be wrong with a mask of several classes, with the most telling faults first."""
+    agreement, renamed = evidence.agreement, evidence.renamed_agreement
+    # Of thousands of shifts one may fit by chance, so a shift must fit better than a turn must.
+    moves = [
+        Verdict(
+            move.shape_fit / max(share * limits.usual_shape_fit, 1.7 * abs(evidence.shape_fit)),
+            "misplaced",
+            f"It fits the image when it is {move.description}.",
+        )
+        for move, share in ((evidence.turned, 0.4), (evidence.shifted, 0.75))
+    ]
+    is_unrelated = evidence.shape_fit < limits.usual_shape_fit / 6 and agreement < limits.agreement
+    return [
+        Verdict(
+            (limits.best_agreements[evidence.digest] - agreement) / limits.gain,
+            "misplaced",
+            "Another image has the same mask, and fits it better.",
+        ),
+        max(moves),
+        Verdict(
+            min((renamed - agreement) / limits.gain, renamed / limits.agreement),
+            "inverted" if agreement < limits.agreement / 3 else "inconsistent",
+            "It fits the image when its classes are exchanged.",
+        ),
+        Verdict(
+            (1 - agreement) / (1 - limits.agreement),
+            "misplaced" if is_unrelated else "inconsistent",
+            ("It may be another image's mask" if is_unrelated else "It fits the image in part")
+            + f": the model disagrees on {evidence.errors:.0%} of it.",
+        ),
+    ]
