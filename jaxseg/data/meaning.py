@@ -95,7 +95,9 @@ def _numbers(keys: list[int], stated: ClassList, tally: Tally) -> LabelMap:
         return by_colour
     top = 65535 if 65535 in keys else 255
     small = [key for key in keys if key != top]
-    if count <= 2 and top in keys and small in ([], [0]):
+    # A stray value in a few 0/255 masks must not turn their second class into "ignore".
+    strays = 1 not in small and 2 * sum(tally.files[key] for key in small if key) < tally.files[top]
+    if count <= 2 and top in keys and (small in ([], [0]) or (strays and count)):
         return _two_classes(names, {0: 0, top: 1})
     if count <= 2 and small == [0, 1] and top == 255 in keys and not tally.one_beside_255:
         raise FileError(
@@ -117,7 +119,7 @@ def _numbers(keys: list[int], stated: ClassList, tally: Tally) -> LabelMap:
             return _ids(keys, stated, tally)  # The values past the list are unknown labels.
         if len(keys) == count:
             return _in_order(keys, names, tally)
-    if top in keys and spread:
+    if top in keys and (spread or strays):
         example = ",".join(f"{key}={'ignore' if key == top else 'NAME'}" for key in keys[:8])
         raise FileError(
             tally.first_file[largest],

@@ -13,6 +13,7 @@ from jaxseg.data.survey import MaskFacts
 class Tally:
     pixels: collections.Counter[int] = field(default_factory=collections.Counter)
     solid: collections.Counter[int] = field(default_factory=collections.Counter)
+    files: collections.Counter[int] = field(default_factory=collections.Counter)
     first_file: dict[int, str] = field(default_factory=dict)
     palette: dict[int, int] = field(default_factory=dict)
     no_data: set[int] = field(default_factory=set)
@@ -29,6 +30,7 @@ class Tally:
                 if key >= 0 and (key in tally.pixels or len(tally.pixels) < 64 * MAX_CLASSES):
                     tally.pixels[key] += count
                     tally.solid[key] += solid
+                    tally.files[key] += 1
                     tally.first_file.setdefault(key, file)
             for key, colour in zip(mask.keys, mask.palette, strict=False):
                 recoloured = tally.palette.setdefault(key, colour) != colour

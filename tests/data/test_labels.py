@@ -65,6 +65,13 @@ def test_the_mapping_is_decided_for_the_whole_set(shop):
     assert runs(shop.read().examples[0].mask) == [0, IGNORE]
 
 
+@pytest.mark.parametrize("classes", [(), ("clear", "cloud")])
+def test_a_stray_value_does_not_turn_255_into_ignore(shop, classes):
+    shop.pairs(*[shop.stripes([0, 255])] * 3, shop.stripes([0, 7, 255]))
+    with pytest.raises(UserError, match=r"masks/3\.png.*7"):
+        shop.read(classes=classes)
+
+
 def follow_the_error(shop, **arguments):
     """Reads with the first option that the error names."""
     with pytest.raises(UserError) as error:
