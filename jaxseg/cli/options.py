@@ -69,7 +69,7 @@ def add_runs(parser: argparse.ArgumentParser) -> None:
         type=_length_or_word,
         default="auto",
         metavar="N|none",
-        help="side of the tiles that a larger image is cut into (default: 768 or 1024)",
+        help="side of the tiles that a larger image is cut into (default: 768)",
     )
     parser.add_argument(
         "--height-shards", type=int, default=1, metavar="N", help="devices that share each image"

@@ -20,7 +20,7 @@ _CANVASES = (
     *((128, 128), (256, 256), (256, 512), (512, 256), (512, 512)),
     *((512, 1024), (1024, 512), (768, 768), (1024, 1024)),
 )
-_SMALLEST_AUTOMATIC_TILE = 768
+_TILE = 768, 768
 _LONGEST_WHOLE = 2048
 _SHORTER_SIDES = (9 / 16, 3 / 4, 1)
 
@@ -88,8 +88,10 @@ def spans(length: int, tile: int) -> list[Span]:
 
 
 def _tiles_for(size: Size) -> list[Size]:
-    least = min(size[0], _SMALLEST_AUTOMATIC_TILE), min(size[1], _SMALLEST_AUTOMATIC_TILE)
-    return [canvas for canvas in _CANVASES if fits(least, canvas)]
+    """One tile serves all large images, so memory is flat. A narrow one may go in a single row."""
+    along, across = (0, 1) if size[0] > size[1] else (1, 0)
+    spanning = (it for it in _CANVASES if it[across] >= size[across] and it[along] >= _TILE[along])
+    return [_TILE, *spanning]
 
 
 def _pixels_computed(size: Size, tile: Size) -> int:

@@ -11,6 +11,8 @@ from jaxtyping import Float, Int16
 from jaxseg import anomaly, postprocess
 from jaxseg.data.example import ANOMALY, IGNORE
 from jaxseg.inference import sheets
+from jaxseg.inference.canvas import Size
+from jaxseg.inference.resampling import Source, resample, row_of
 from jaxseg.inference.sheets import Allocate, Block, Plane
 
 _MOST_PIXELS_AT_ONCE = 4096**2
@@ -40,7 +42,22 @@ class Request(NamedTuple):
         return ("mask", "probabilities") if wanted else ("mask",)
 
 
-def finish(
+def finish_image(
+    sources: Sequence[Source],
+    size: Size,
+    valid: Plane | None,
+    request: Request,
+    allocate: Allocate = np.empty,
+) -> Prediction:
+    maps, row = sources[0].maps, sources[0].row
+    if "mask" not in maps:
+        maps = resample(sources, size, request.outputs, allocate)
+    elif row is not None:
+        maps = {name: values[sheets.whole(size)] for name, values in row_of(maps, row).items()}
+    return _finish(maps, valid, request, allocate)
+
+
+def _finish(
     maps: dict[str, Plane], valid: Plane | None, request: Request, allocate: Allocate
 ) -> Prediction:
     """A raster too large to post-process at once goes in blocks, each seen with a margin."""

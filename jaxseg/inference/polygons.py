@@ -57,7 +57,7 @@ def _has_background(schema: Schema) -> bool:
 
 
 def _features(mask: Plane, schema: Schema, raster: Raster) -> Iterator[dict[str, Any]]:
-    from rasterio import Affine, features, warp
+    from rasterio import Affine, features, warp, windows
 
     crs, transform = None, Affine.identity()
     if raster.is_placed:
@@ -68,7 +68,7 @@ def _features(mask: Plane, schema: Schema, raster: Raster) -> Iterator[dict[str,
     for block in sheets.blocks(mask.shape, BLOCK):
         ids = np.ascontiguousarray(mask[block])
         drawn = (ids != IGNORE) & ((ids != 0) | (not _has_background(schema)))
-        corner = transform * Affine.translation(block[1].start, block[0].start)
+        corner = windows.transform(windows.Window.from_slices(*block), transform)
         found = list(features.shapes(ids, drawn, transform=corner))
         shapes = [shape for shape, _ in found]
         if found and crs and (crs.is_geographic or crs.is_projected):

@@ -17,15 +17,15 @@ from jaxseg.data import Example, Schema
 from jaxseg.data.formats.arrays import pixels_from
 from jaxseg.data.pixels import Layout, conform
 from jaxseg.errors import UserError
-from jaxseg.inference import finishing, pipeline, rasters, sheets
+from jaxseg.inference import pipeline, rasters, sheets
 from jaxseg.inference.canvas import Framing, Size
-from jaxseg.inference.finishing import Prediction, Request
+from jaxseg.inference.finishing import Prediction, Request, finish_image
 from jaxseg.inference.network import Architecture, Member, Plan
 from jaxseg.inference.outputs import file_ids
-from jaxseg.inference.resampling import Source, resample
+from jaxseg.inference.resampling import Source
 from jaxseg.inference.settings import Settings
-from jaxseg.inference.sheets import Allocate, Block, Plane, Scene
-from jaxseg.inference.team import BATCHES_IN_FLIGHT, Image, Placement, Team, row_of
+from jaxseg.inference.sheets import Allocate, Block, Scene
+from jaxseg.inference.team import BATCHES_IN_FLIGHT, Image, Placement, Team
 from jaxseg.inference.views import views_of
 
 if TYPE_CHECKING:
@@ -181,10 +181,10 @@ class Predictor:
             valid[block] = True if part.valid is None else part.valid
             return team.working_image(part, size or part.image.shape[:2])
 
-        sources = []
+        sources, shards = [], self.mesh.shape["batch"]
         for team, scorer in zip(self._teams, self._scorers(request), strict=True):
             placement = team.place(scene.size)
-            outputs = ("probabilities",) if placement.frame else request.outputs
+            outputs = placement.outputs(request.outputs)
             pixels: Callable[[Block], Image] = functools.partial(read, team)
             if placement.size != scene.size or not placement.is_tiled:
                 image = read(team, sheets.whole(scene.size), placement.size)
@@ -192,10 +192,9 @@ class Predictor:
             if placement.is_tiled:
                 maps, row = team.sweep(pixels, placement, scorer, outputs, allocate, on_tile), None
             else:
-                shape, size = placement.canvas, self.mesh.shape["batch"]
-                maps, row = team.launch([image], shape, size, scorer, outputs, placement.frame), 0
+                maps, row = team.launch([image], placement, shards, scorer, outputs), 0
             sources.append(Source(maps, placement.size, team.share, row))
-        return _complete(sources, scene.size, valid, request, allocate)
+        return finish_image(sources, scene.size, valid, request, allocate)
 
     def evidence(self, example: Example) -> tuple[anomaly.Evidence, Size]:
         """What scores are computed from, for fitting them, and the corner that the image fills.
@@ -207,8 +206,8 @@ class Predictor:
         image = team.working_image(example, placement.size)[sheets.whole(placement.canvas)]
         has_features = all(it.has_features for it in team.plan.architectures)
         outputs = ("images", "logits", *["features"] * has_features)
-        size = self.mesh.shape["batch"]
-        maps = team.launch([image], placement.canvas, size, anomaly.Scorer(), outputs)
+        placement, shards = placement._replace(frame=None), self.mesh.shape["batch"]
+        maps = team.launch([image], placement, shards, anomaly.Scorer(), outputs)
         return anomaly.Evidence(**jax.tree.map(lambda it: it[:1], maps)), image.shape[:2]
 
     def suited_to(self, raster: rasters.Raster) -> Self:
@@ -278,7 +277,7 @@ class Predictor:
             parts = zip(maps, item.placements, self._teams, strict=True)
             sources = [Source(batch, it.size, team.share, row) for batch, it, team in parts]
             size, valid = item.example.image.shape[:2], item.example.valid
-            return finish(item.number, item.example, _complete(sources, size, valid, request))
+            return finish(item.number, item.example, finish_image(sources, size, valid, request))
 
         def start(batch: list[_Input]) -> list[Callable[[], Result]]:
             first = batch[0]
@@ -301,25 +300,10 @@ class Predictor:
         parts = zip(self._teams, batch[0].placements, self._scorers(request), strict=True)
         for index, (team, placement, scorer) in enumerate(parts):
             images = [item.images[index] for item in batch]
-            outputs = ("probabilities",) if placement.frame else request.outputs
-            maps = team.launch(images, placement.canvas, size, scorer, outputs, placement.frame)
+            outputs = placement.outputs(request.outputs)
+            maps = team.launch(images, placement, size, scorer, outputs)
             launched.append(maps if placement.frame else jax.copy_to_host_async(maps))
         return launched
-
-
-def _complete(
-    sources: Sequence[Source],
-    size: Size,
-    valid: Plane | None,
-    request: Request,
-    allocate: Allocate = np.empty,
-) -> Prediction:
-    maps, row = sources[0].maps, sources[0].row
-    if "mask" not in maps:
-        maps = resample(sources, size, request.outputs, allocate)
-    elif row is not None:
-        maps = {name: values[sheets.whole(size)] for name, values in row_of(maps, row).items()}
-    return finishing.finish(maps, valid, request, allocate)
 
 
 def _is_path(image: Any) -> bool:

@@ -73,6 +73,11 @@ def with_mask(maps: dict[str, Any], outputs: tuple[str, ...]) -> dict[str, Any]:
     return kept | {"mask": mask}
 
 
+def row_of(maps: dict[str, jax.Array], row: int) -> dict[str, np.ndarray]:
+    """Waits for a batch, and gives one image's maps on the host."""
+    return {name: np.asarray(batch)[row] for name, batch in maps.items()}
+
+
 def _combine(
     sources: Sequence[dict[str, Any]],
     taps: Sequence[tuple[_Taps, ...]],
@@ -130,5 +135,4 @@ def _own_shard(source: Source) -> Source:
 def _to_host(source: Source) -> Source:
     if source.row is None:
         return source
-    maps = {name: np.asarray(batch)[source.row] for name, batch in source.maps.items()}
-    return source._replace(maps=maps, row=None)
+    return source._replace(maps=row_of(source.maps, source.row), row=None)

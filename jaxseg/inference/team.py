@@ -16,7 +16,7 @@ from jaxseg import anomaly, data, sharding
 from jaxseg.inference import canvas, network, pipeline, sheets, tiles
 from jaxseg.inference.canvas import Framing, Size
 from jaxseg.inference.network import Member, Plan
-from jaxseg.inference.resampling import with_mask
+from jaxseg.inference.resampling import row_of, with_mask
 from jaxseg.inference.sheets import Allocate, Block, Plane
 
 Image = Num[np.ndarray, "height width bands"]
@@ -30,7 +30,9 @@ class Placement(NamedTuple):
     size: Size
     """The image's, at the working resolution."""
     canvas: Size
-    frame: Size | None
+    is_padded: bool
+    """Whether the program takes each image's size as data."""
+    frame: Size | None = None
     """None if the network's maps need no resampling; else the shape that they are padded to."""
 
     @property
@@ -40,7 +42,11 @@ class Placement(NamedTuple):
     @property
     def program(self) -> tuple[Any, ...]:
         """Images that agree in this can share a batch."""
-        return self.canvas, self.frame, self.size == self.canvas, self.is_tiled
+        return self.canvas, self.is_padded, self.frame, self.is_tiled
+
+    def outputs(self, wanted: tuple[str, ...]) -> tuple[str, ...]:
+        """What to ask of the network, for these maps at the image's own size."""
+        return ("probabilities",) if self.frame else wanted
 
 
 @dataclass(frozen=True)
@@ -59,14 +65,14 @@ class Team:
         resize = self.framing.resize
         working = data.working_size(size, resize)
         shape = self.framing.canvas(working, resized=working != size)
-        # An unusual size is resampled even if it is the working size, which saves a program.
-        is_direct = working == size and (
-            resize is None or shape == size or not canvas.fits(size, shape)
-        )
+        # A resized image that happens to fill its canvas, or an unusual one that happens to have
+        # the working size, is treated like the others. Each exception would be one more program.
+        fills = shape == working and (working == size or working in self.framing.usual_sizes)
+        is_direct = working == size and (resize is None or fills or not canvas.fits(size, shape))
         if is_direct and self.share == 1:
-            return Placement(working, shape, None)
+            return Placement(working, shape, not fills)
         side = max(canvas.round_up(resize or 0), *shape)
-        return Placement(working, shape, (side, side))
+        return Placement(working, shape, not fills, (side, side))
 
     def working_image(self, example: data.Example, size: Size) -> Image:
         """Pixels without data take the mean value, as in training."""
@@ -88,20 +94,20 @@ class Team:
     def launch(
         self,
         images: Sequence[Image],
-        shape: Size,
+        placement: Placement,
         batch_size: int,
         scorer: anomaly.Scorer,
         outputs: tuple[str, ...],
-        frame: Size | None = None,
     ) -> dict[str, Any]:
-        """Starts the network on images that fit the canvas `shape`, and does not wait for it."""
+        """Starts the network on images that fit the canvas, and does not wait for it."""
+        shape = placement.canvas
         batch = np.zeros((batch_size, *shape, images[0].shape[-1]), images[0].dtype)
         sizes = np.full((batch_size, 2), shape, np.int32)
         for row, image in enumerate(images):
             batch[row][sheets.whole(image.shape)], sizes[row] = image, image.shape[:2]
-        inputs = batch, None if (sizes == shape).all() else sizes
+        inputs = batch, sizes if placement.is_padded else None
         placed = jax.device_put(inputs, sharding.by_batch(self.plan.mesh))
-        plan = self.plan._replace(outputs=outputs, frame=frame)
+        plan = self.plan._replace(outputs=outputs, frame=placement.frame)
         return network.compiled()(self.members, scorer, *placed, plan=plan)
 
     def sweep(
@@ -115,10 +121,7 @@ class Team:
     ) -> dict[str, Plane]:
         """The maps of an image that needs tiles. After each, `on_tile` gets their number."""
         rows, columns = map(canvas.spans, placement.size, placement.canvas)
-        count = len(rows) * len(columns)
-        batches = self._launch_tiles(
-            tiles.cut(read, rows, columns), count, placement.canvas, scorer
-        )
+        batches = self._launch_tiles(tiles.cut(read, rows, columns), placement.canvas, scorer)
         blended = tiles.blend(pipeline.work_behind(batches, backlog=1), rows, columns)
         planes: dict[str, Plane] = {}
 
@@ -128,21 +131,16 @@ class Team:
         decisions = ([functools.partial(decide, done)] for done in blended)
         for block, maps in pipeline.work_behind(decisions, BATCHES_IN_FLIGHT):
             sheets.store(planes, maps, block, placement.size, allocate)
-            on_tile(count)
+            on_tile(len(rows) * len(columns))
         return planes
 
     def _launch_tiles(
-        self, images: Iterator[Image], count: int, shape: Size, scorer: anomaly.Scorer
+        self, images: Iterator[Image], shape: Size, scorer: anomaly.Scorer
     ) -> Iterator[list[Callable[[], tiles.Maps]]]:
-        size = self.batch_size(shape)
-        if count < size:
-            shards = self.plan.mesh.shape["batch"]
-            size = min(size, shards << ((count - 1) // shards).bit_length())
+        # A quarter of the usual batch, as many images have only a few tiles.
+        size = self.batch_size((2 * shape[0], 2 * shape[1]))
+        placement = Placement(shape, shape, is_padded=True)
         while batch := list(itertools.islice(images, size)):
-            maps = self.launch(batch, shape, size, scorer, ("probabilities",))
+            maps = self.launch(batch, placement, size, scorer, ("probabilities",))
             jax.copy_to_host_async(maps)
             yield [functools.partial(row_of, maps, row) for row in range(len(batch))]
-
-
-def row_of(maps: dict[str, jax.Array], row: int) -> tiles.Maps:
-    return {name: np.asarray(batch)[row] for name, batch in maps.items()}
