@@ -4,7 +4,6 @@ import json
 import logging
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
@@ -13,6 +12,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxseg.errors import UserError
+from jaxseg.files import cache_folder
 
 Tree = TypeVar("Tree")
 
@@ -25,8 +25,7 @@ HOST_TIMEOUT_SECONDS = 30
 def enable_compilation_cache() -> None:
     """Keeps compiled programs between commands, unless JAX already has a folder for that."""
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "jaxseg" / "compiled"))
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
