@@ -119,7 +119,7 @@ def _run_each(run: Callable[..., Any], inputs: Sequence[tuple[Array, ...]]) -> l
     if len(inputs) == 1:
         return [run(*inputs[0])]
     if not sharding.on_accelerator():
-        # One view at a time stays in a CPU's cache, and needs the memory of only one.
+        # On a CPU, one view at a time is as fast, and needs the memory of only one.
         stacked = [jnp.stack(parts) for parts in zip(*inputs, strict=True)]
         outputs = jax.lax.map(lambda each: run(*each), stacked)
         return [jax.tree.map(operator.itemgetter(index), outputs) for index in range(len(inputs))]

@@ -14,6 +14,7 @@ from benchmarks.workloads import CLASSES, ROUNDS, SCALE, Workload, peak_resident
 from jaxseg import models
 from jaxseg.config import AugmentConfig, Config, DataConfig, ModelConfig, TrainConfig
 from jaxseg.data import Schema
+from jaxseg.inference import predict_with
 from jaxseg.ops.runtime import start_runtime
 
 
@@ -41,13 +42,29 @@ def first_step(workload: Workload, data: Path) -> float:
 def predict(workload: Workload) -> float:
     """Seconds from one uint8 image to its mask, both on the host."""
     start_runtime()
-    config = Config(model=models.resolve(_model(workload)))
-    schema = Schema(classes=tuple(map(str, range(CLASSES))), mean=(128.0,) * 3, std=(64.0,) * 3)
     image = np.random.default_rng(0).integers(0, 256, (workload.side, workload.side, 3), np.uint8)
     with tempfile.TemporaryDirectory() as folder:
-        jaxseg.Run.from_model(folder, config, schema, models.from_config(config.model, CLASSES))
-        predictor = jaxseg.load(folder)
+        predictor = jaxseg.load(_untrained_run(workload, folder))
         return median_seconds(lambda: predictor(image), 10 * workload.steps_per_round)
+
+
+def ensemble(_: Workload, members: list[Workload], files: Path) -> float:
+    """Seconds from a folder of images to a folder of masks, with `flips`."""
+    start_runtime()
+    with tempfile.TemporaryDirectory() as folder:
+        runs = [_untrained_run(member, f"{folder}/{member.encoder}") for member in members]
+        predictor = jaxseg.load(*runs, tta="flips")
+
+        def one_round() -> None:
+            predict_with(predictor, input=files, out=tempfile.mkdtemp(dir=folder), overlays=False)
+
+        return median_seconds(one_round, 3)
+
+
+def _untrained_run(workload: Workload, folder: str) -> jaxseg.Run:
+    config = Config(model=models.resolve(_model(workload)))
+    schema = Schema(classes=tuple(map(str, range(CLASSES))), mean=(128.0,) * 3, std=(64.0,) * 3)
+    return jaxseg.Run.from_model(folder, config, schema, models.from_config(config.model, CLASSES))
 
 
 def _model(workload: Workload) -> ModelConfig:

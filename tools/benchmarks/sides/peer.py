@@ -6,12 +6,14 @@ import random
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import cv2
 import segmentation_models_pytorch as smp
 import torch
+import ttach
 from torch import Tensor
 
 from benchmarks.timing import median_seconds
@@ -41,6 +43,17 @@ class Crops(torch.utils.data.Dataset):
         pair = cv2.resize(image[crop], size), cv2.resize(mask[crop], size, None, 0, 0, 0)
         flip = random.random() < 0.5
         return tuple(torch.from_numpy(cv2.flip(it, 1) if flip else it) for it in pair)
+
+
+class Photos(torch.utils.data.Dataset):
+    def __init__(self, folder: Path) -> None:
+        self.files = sorted(folder.iterdir())
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: int) -> tuple[str, Tensor]:
+        return self.files[index].name, torch.from_numpy(cv2.imread(str(self.files[index])))
 
 
 def network(workload: Workload) -> torch.nn.Module:
@@ -93,6 +106,46 @@ def predict(workload: Workload) -> float:
         return label(image.to(_device(workload))).cpu().numpy()
 
     return median_seconds(mask, 10 * workload.steps_per_round)
+
+
+def ensemble(workload: Workload, members: list[Workload], files: Path) -> dict[str, float]:
+    """As `ours.ensemble`, for each of two TTA modes."""
+    dtype = torch.bfloat16 if workload.gpu else torch.float32
+    networks = [_placed(member).to(dtype).eval() for member in members]
+
+    def mean_probabilities(images: Tensor) -> Tensor:
+        return sum(it(images).float().softmax(1) for it in networks) / len(networks)
+
+    vote = _compiled(workload, mean_probabilities)
+    loader = torch.utils.data.DataLoader(
+        Photos(files),
+        workload.batch,
+        num_workers=len(os.sched_getaffinity(0)),
+        pin_memory=workload.gpu,
+        multiprocessing_context="fork",
+        persistent_workers=True,
+    )
+
+    def one_view(images: Tensor) -> Tensor:
+        torch.compiler.cudagraph_mark_step_begin()
+        chances = vote(images.contiguous(memory_format=torch.channels_last))
+        return chances.clone() if workload.gpu else chances  # A CUDA graph reuses its output.
+
+    @torch.inference_mode()
+    def one_round(*flips: Any) -> None:
+        model = ttach.SegmentationTTAWrapper(one_view, ttach.Compose(list(flips)))
+        with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as writers:
+            for names, images in loader:
+                shown = _normalised(images.to(_device(workload), non_blocking=True)).to(dtype)
+                masks = model(shown).argmax(1).byte().cpu().numpy()
+                for name, mask in zip(names, masks, strict=True):
+                    writers.submit(cv2.imwrite, f"{folder}/{name}", mask)
+
+    across, down = ttach.HorizontalFlip(), ttach.VerticalFlip()
+    return {
+        "flips": median_seconds(lambda: one_round(across, down), 3),
+        "hflip": median_seconds(lambda: one_round(across), 3),
+    }
 
 
 def _trainer(workload: Workload) -> tuple[Callable[[Tensor, Tensor], Tensor], Callable[[], None]]:
