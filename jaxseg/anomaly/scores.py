@@ -24,9 +24,11 @@ LOGIT_SCORES: dict[str, Callable[[Logits], Score]] = {
 """Those that need nothing fitted."""
 NETWORK_SCORES = ("sml", "sml_smooth", "mahalanobis", "heat", "hybrid")
 """Those that need `Statistics`."""
+FEATURE_SCORES = ("mahalanobis", "heat")
+"""Those that need the encoder's features."""
 BANK_SCORES = ("knn", "hybrid")
 """Those that need a bank of known features."""
-NAMES = (*LOGIT_SCORES, "sml", "sml_smooth", "mahalanobis", "heat", *BANK_SCORES)
+NAMES = (*LOGIT_SCORES, "sml", "sml_smooth", *FEATURE_SCORES, *BANK_SCORES)
 
 _LOGIT_WEIGHT = 0.5
 
@@ -67,7 +69,7 @@ class Scorer:
 
     @property
     def needs_features(self) -> bool:
-        return not {"mahalanobis", "heat"}.isdisjoint(self.names)
+        return any(name in FEATURE_SCORES for name in self.names)
 
     def __call__(self, evidence: Evidence) -> dict[str, Score]:
         logits = evidence.logits

@@ -81,9 +81,10 @@ class _Fitter:
         return Alarm(score, float(threshold), false_alarms)
 
     def _applicable(self) -> tuple[str, ...]:
-        if banks.suits(self._predictor.schema) and self._has_extractor:
-            return scores.NAMES
-        return tuple(name for name in scores.NAMES if name not in scores.BANK_SCORES)
+        has_bank = banks.suits(self._predictor.schema) and self._has_extractor
+        has_features = bool(self._statistics.gaussians)
+        left_out = scores.BANK_SCORES * (not has_bank) + scores.FEATURE_SCORES * (not has_features)
+        return tuple(name for name in scores.NAMES if name not in left_out)
 
     @functools.cached_property
     def _has_extractor(self) -> bool:

@@ -20,6 +20,7 @@ from jaxseg.errors import UserError
 from jaxseg.evaluation.fit_data import data_config
 from jaxseg.evaluation.passes import Outcome, assess
 from jaxseg.inference import outputs, pipeline
+from jaxseg.ops.runtime import start_runtime
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ def score(predictions: epath.PathLike, data: Any, *, track: str = "obstacle") ->
 
     `data` is a path, a `DataConfig`, or your own arrays or Grain source.
     """
+    start_runtime()
     config, source = data_config(data)
     masks, maps = _find(predictions)
     chosen = datasets.open_for_evaluation(config, None, source=source, has_anomaly_maps=bool(maps))

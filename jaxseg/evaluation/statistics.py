@@ -56,7 +56,8 @@ def fit_statistics(seen: Iterable[tuple[Evidence, Labels]], images: int) -> Stat
         np.asarray(jax.jit(heat.class_distance)(features, fitted))
         for (features, _), fitted in zip(members, gaussians, strict=True)
     ]
-    distance = np.mean([(it.mean(), it.std()) for it in distances], axis=0)
+    # A module of the user's own may offer no features.
+    distance = np.mean([(it.mean(), it.std()) for it in distances] or [(0, 1)], axis=0)
     by_class = np.sum(moments, axis=0)
     top, energies, disagreements = _mean_and_std(by_class.sum(-1)).T
     # A class that is hardly ever predicted takes the statistics of all classes together.

@@ -4,7 +4,8 @@ Images are NHWC and kernels HWIO. Each function computes what PyTorch does, in t
 """
 
 from jaxseg.ops.activation import silu
-from jaxseg.ops.backend import compiler_options, keep_freed_memory
+from jaxseg.ops.allocator import keep_freed_memory
+from jaxseg.ops.backend import compiler_options
 from jaxseg.ops.convolution import conv, conv_transpose, upsample_conv
 from jaxseg.ops.normalization import batch_norm
 from jaxseg.ops.pooling import avg_pool, max_pool

@@ -1,19 +1,12 @@
 """Choosing a lowering for the back end, and tuning the back end itself."""
 
-import ctypes
 import functools
-import importlib.util
-import os
-import platform
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 from jax import lax
 from jaxtyping import Array
-
-# From glibc's malloc.h.
-M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
 
 
 class Form(NamedTuple):
@@ -27,8 +20,15 @@ class Form(NamedTuple):
 
 def row_shards(x: Array) -> int:
     """Over how many devices an image's rows are split."""
-    meshes = (jax.typeof(x).sharding.mesh, jax.sharding.get_abstract_mesh())
-    return max(mesh.shape.get("height", 1) for mesh in meshes)
+    return max(mesh.shape.get("height", 1) for mesh in _meshes(x))
+
+
+def on_several_devices(x: Array) -> bool:
+    return any(mesh.size > 1 for mesh in _meshes(x))
+
+
+def _meshes(x: Array) -> tuple[jax.sharding.AbstractMesh, ...]:
+    return jax.typeof(x).sharding.mesh, jax.sharding.get_abstract_mesh()
 
 
 def suits_cpu_forms(x: Array) -> bool:
@@ -76,18 +76,3 @@ def compiler_options() -> dict[str, Any]:
         "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
         "xla_cpu_prefer_vector_width": 512,
     }
-
-
-def keep_freed_memory() -> None:
-    """Has glibc keep freed memory for reuse. Call it before JAX starts its threads.
-
-    XLA's CPU back end allocates its scratch space anew for each call. By default glibc hands so
-    large a block back to the kernel, which must then fault in and zero every page at every step.
-    """
-    plugins = any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
-    on_cpu = os.environ.get("JAX_PLATFORMS") == "cpu" or not plugins  # Asking would start JAX.
-    if on_cpu and platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(M_ARENA_MAX, 1)  # Only the main arena can hold a block above 64 MB.
-        mallopt(M_MMAP_MAX, 0)
-        mallopt(M_TRIM_THRESHOLD, -1)

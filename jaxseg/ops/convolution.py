@@ -6,9 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxseg.ops.backend import Form, lower, row_shards, suits_cpu_forms
+from jaxseg.ops.backend import Form, lower, on_several_devices, row_shards, suits_cpu_forms
 from jaxseg.ops.cpu import depthwise, products, thin, winograd
 from jaxseg.ops.cpu.gathering import Links, group, window_links
+from jaxseg.ops.groups import merge_groups
 from jaxseg.ops.resizing import nearest_indices, resize
 from jaxseg.ops.windows import LAYOUT, Images, Kernel, Padding, Window, make_window, shift_rows
 
@@ -16,6 +17,8 @@ SMALL = 2**14
 """With fewer values than this, a fast form takes longer to compile than it will save."""
 SMALL_PRODUCT = 2**27
 """The same for the multiplications of a dense convolution."""
+MATRIX_UNIT = 128
+"""The channels that a TPU multiplies at once."""
 FEW_PIXELS = 512
 """Up to here, writing out every window beats XLA's convolution, by far on maps below 3×3."""
 
@@ -65,6 +68,11 @@ def upsample_conv(x: Images, skip: Images | None, kernel: Kernel) -> Images:
 
 
 def _conv(window: Window, x: Images, kernel: Kernel) -> Images:
+    if 1 < kernel.shape[2] < x.shape[3] and on_several_devices(x):
+        # XLA cannot partition groups of several channels, and would gather the whole batch.
+        blocks = merge_groups(kernel, x.shape[3], MATRIX_UNIT)
+        parts = zip(jnp.split(x, len(blocks), 3), jnp.unstack(blocks), strict=True)
+        return jnp.concatenate([_conv(window, *part) for part in parts], 3)
     strides, dilations = (window.stride,) * 2, (window.dilation,) * 2
     groups = x.shape[3] // kernel.shape[2]
     return lax.conv_general_dilated(
@@ -110,7 +118,7 @@ def _dense_form(window: Window, x: Images, kernel: Kernel) -> Form | None:
     (batch, height, width, inputs), outputs = x.shape, kernel.shape[3]
     pixels = batch * window.positions(height, 0) * window.positions(width, 1)
     large = pixels * kernel.size >= SMALL_PRODUCT
-    if large and window == make_window((3, 3)) and outputs < thin.LANES >= inputs:
+    if large and window == make_window((3, 3)) and inputs <= thin.LANES and outputs < thin.LANES:
         return THIN
     if large and window == make_window((3, 3), 1, window.dilation):
         step = winograd.TILE * window.dilation

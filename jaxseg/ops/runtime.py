@@ -1,7 +1,7 @@
 """What a process does once, before its first computation."""
 
 from jaxseg import sharding
-from jaxseg.ops.backend import keep_freed_memory
+from jaxseg.ops.allocator import keep_freed_memory
 
 
 def start_runtime() -> None:

@@ -4,17 +4,24 @@ import logging
 
 from flax import nnx
 
-from jaxseg import sharding
+from jaxseg import anomaly, sharding
 from jaxseg.config import Config, flatten
 from jaxseg.data import TrainingData
 from jaxseg.evaluation import Evaluation, fitting, measure
 from jaxseg.evaluation.measuring import scores_for
 from jaxseg.inference import load
+from jaxseg.inference.views import views_of
 from jaxseg.reports.training import write_report
 from jaxseg.runs import Ensemble, Run
 from jaxseg.runs.log import read_log
 
 logger = logging.getLogger(__name__)
+
+
+def check_conclusion(config: Config) -> None:
+    """A mistyped name should stop a job before it trains, not after."""
+    views_of(config.evaluate.tta)
+    anomaly.check_names(config.evaluate.anomaly)
 
 
 def conclude(

@@ -23,7 +23,7 @@ from jaxseg.runs import Ensemble, Run
 from jaxseg.runs.checkpoints import Progress
 from jaxseg.runs.lock import exclusive
 from jaxseg.training import defaults, memory, resume, start
-from jaxseg.training.conclusion import conclude
+from jaxseg.training.conclusion import check_conclusion, conclude
 from jaxseg.training.loop import Trainer, class_weights, is_finished
 from jaxseg.training.state import from_checkpoint, initial_state
 
@@ -85,6 +85,7 @@ class Job:
         self._lock(folder)
 
     def train(self, config: Config, path: epath.Path) -> Run:
+        check_conclusion(config)
         if path != self._folder:
             self._lock(path)
         earlier = Run.open(path) if sharding.on_leader(lambda: Run.is_trained(path)) else None

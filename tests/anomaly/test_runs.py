@@ -7,6 +7,7 @@ import shutil
 import numpy as np
 import pytest
 import tifffile
+from flax import nnx
 from PIL import Image
 
 import jaxseg
@@ -146,6 +147,25 @@ def test_all_leaves_out_what_cannot_apply(run, monkeypatch):
     assert predictor.scorer("all").names == NAMES[:-2]
     with pytest.raises(UserError, match="cannot be downloaded"):
         predictor.scorer("knn")
+
+
+def test_all_suits_a_module_that_offers_no_features(data, tmp_path):
+    class Plain(nnx.Module):
+        def __init__(self):
+            self.mix = nnx.Linear(3, 2, rngs=nnx.Rngs(0))
+
+        def __call__(self, images, key=None):
+            return self.mix(images)
+
+    config = tiny.config(data, steps=1, **HELD_OUT, **{"evaluate.anomaly": "all"})
+    found = jaxseg.train(config, tmp_path, model=Plain()).results()["anomaly"]
+    assert set(NAMES) - set(found) == {"mahalanobis", "heat"}
+
+
+def test_a_mistyped_score_stops_a_job_before_it_trains(data, tmp_path):
+    with pytest.raises(UserError, match="Did you mean 'hybrid'"):
+        tiny.train(data, tmp_path, **{"evaluate.anomaly": "hybird"})
+    assert not jaxseg.Run.is_trained(tmp_path)
 
 
 def test_scores_work_with_views_ensembles_and_tiles(run, data):

@@ -86,6 +86,14 @@ def test_upsample_conv_without_a_skip(agrees_with_torch):
     )
 
 
+def test_grouped_on_several_devices(agrees_with_torch, monkeypatch):
+    monkeypatch.setattr(convolution, "on_several_devices", lambda x: True)
+    monkeypatch.setattr(convolution, "MATRIX_UNIT", 4)
+    options = {"groups": 4, "stride": 2, "dilation": 2}
+    shapes = (2, 7, 10, 8), (3, 3, 2, 12)
+    agrees_with_torch(partial(ops.conv, **options), partial(torch_conv, **options), *shapes)
+
+
 def test_a_kernel_for_other_channels_is_refused():
     with pytest.raises(ValueError, match="do not fit"):
         ops.conv(jnp.zeros((1, 4, 4, 8)), jnp.zeros((3, 3, 4, 8)))

@@ -4,11 +4,11 @@ import math
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array
 
 from jaxseg.ops.cpu.gathering import Links, collect, materialize, spread, window_links
+from jaxseg.ops.groups import merge_groups
 from jaxseg.ops.windows import Images, Kernel, Window
 
 BLOCK = 16
@@ -102,11 +102,4 @@ def _group_taps(window: Window, x: Images, groups: int) -> Array:
 
 
 def _to_blocks(kernel: Kernel, channels: int) -> Array:
-    """One dense kernel for each run of merged groups, zero off its diagonal."""
-    rows, columns, inputs, _ = kernel.shape
-    groups = channels // inputs
-    merged = math.gcd(groups, max(BLOCK // inputs, 1))
-    kernel = kernel.reshape(rows, columns, 1, inputs, groups // merged, merged, -1)
-    diagonal = np.eye(merged, dtype=kernel.dtype).reshape(1, 1, merged, 1, 1, merged, 1)
-    blocks = jnp.moveaxis(kernel * diagonal, 4, 0)
-    return blocks.reshape(len(blocks), rows * columns * merged * inputs, -1)
+    return jax.vmap(_matrix)(merge_groups(kernel, channels, BLOCK))
