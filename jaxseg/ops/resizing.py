@@ -41,8 +41,7 @@ def _enlarge_split_rows(x: Images, matrix: Float[np.ndarray, "new old"]) -> Imag
     total = jnp.zeros((), x.dtype)
     for offset in np.unique(sources - rows).tolist():
         weights = phases[np.arange(old), :, (np.arange(old) + offset).clip(0, old - 1)]
-        weights = jnp.asarray(weights[None, :, :, None, None], x.dtype)
-        total += shift_rows(x, offset)[:, :, None] * weights
+        total += shift_rows(x, offset)[:, :, None] * weights[None, :, :, None, None].astype(x.dtype)
     return total.reshape(batch, -1, width, channels)
 
 

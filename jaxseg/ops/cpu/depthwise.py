@@ -56,8 +56,8 @@ def max_pool_backward(window: Window, x: Images, dy: Images) -> tuple[Images]:
     shares = []
     for (row, i), (column, j) in itertools.product(rows.by_pixel(), columns.by_pixel()):
         at = row[:, None], column[None]
-        index = jnp.add(i[None, :, None, None] * window.size[1], j[None, None, :, None])
-        shares.append(pick(dy, *at) * (pick(winner, *at) == index.astype(x.dtype)).astype(x.dtype))
+        tap = jnp.add(i[None, :, None, None] * window.size[1], j[None, None, :, None])
+        shares.append(pick(dy, *at) * (pick(winner, *at) == tap.astype(x.dtype)).astype(x.dtype))
     return (materialize(add(iter(shares))),)
 
 

@@ -71,13 +71,13 @@ def materialize(x: Array) -> Array:
 
 def pick(x: Images, rows: np.ndarray, columns: np.ndarray) -> Array:
     """`x[:, rows, columns]`, with zeros where either is negative."""
-    return _pick(x, np.int32(rows * x.shape[2]), np.int32(columns))
+    return _pick(x, rows * x.shape[2], columns)
 
 
 @jax.jit
 def _pick(x: Array, row_offsets: Array, column_offsets: Array) -> Array:
     pixels = x.reshape(len(x), -1, x.shape[-1])
-    picked = jnp.take(pixels, row_offsets + column_offsets, 1, mode="clip")
+    picked = jnp.take(pixels, (row_offsets + column_offsets).astype(jnp.int32), 1, mode="clip")
     inside = (row_offsets >= 0).astype(x.dtype) * (column_offsets >= 0).astype(x.dtype)
     return picked * inside[None, ..., None]  # Faster than a select.
 
@@ -99,8 +99,8 @@ def spread(x: Images, rows: Links, columns: Links) -> Taps:
 def collect(taps: Taps, rows: Links, columns: Links) -> Images:
     """The transpose of `spread`: each pixel sums the taps that touch it."""
     _, _, width, tall, wide, _ = taps.shape
-    row_offsets = [np.int32((y * width * tall + i) * wide)[:, None] for y, i in rows.by_pixel()]
-    column_offsets = [np.int32(x * tall * wide + j)[None] for x, j in columns.by_pixel()]
+    row_offsets = [((y * width * tall + i) * wide)[:, None] for y, i in rows.by_pixel()]
+    column_offsets = [(x * tall * wide + j)[None] for x, j in columns.by_pixel()]
     return add(_pick(taps, *pair) for pair in itertools.product(row_offsets, column_offsets))
 
 

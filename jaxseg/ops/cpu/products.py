@@ -70,7 +70,7 @@ def grouped_backward(
     dtaps = jnp.einsum("gpo,gto->gpt", dy, blocks).reshape(taps.shape)
     dx = materialize(jax.vmap(lambda taps: collect(taps, *links), out_axes=3)(dtaps))
     dblocks = jnp.einsum("gpo,gpt->got", dy, jax.vmap(_matrix)(taps))
-    return dx.reshape(x.shape), *to_kernel(lax.optimization_barrier(dblocks).swapaxes(1, 2))
+    return dx.reshape(x.shape), to_kernel(lax.optimization_barrier(dblocks).swapaxes(1, 2))[0]
 
 
 def _matrix(x: Array) -> Array:

@@ -27,13 +27,13 @@ def conv(window: Window, x: Images, kernel: Kernel) -> Images:
 def conv_backward(window: Window, x: Images, kernel: Kernel, dy: Images) -> tuple[Images, Kernel]:
     run = _run(x, kernel)
     wide, to_kernel = jax.vjp(lambda kernel: _widen(kernel, run), kernel)
-    rows, columns = window_links(window._replace(size=wide.shape[:2]), x.shape)
+    rows, columns = window_links(window._replace(size=(len(wide), wide.shape[1])), x.shape)
     columns = columns._replace(pixels=columns.pixels[::run])
     taps = materialize(spread(materialize(x), rows, columns))
     runs = math.prod(taps.shape[:3])
     dwide = lax.optimization_barrier(dy.reshape(runs, -1).T @ taps.reshape(runs, -1))
     dx = conv(window, dy, kernel[::-1, ::-1].swapaxes(2, 3))
-    return dx, *to_kernel(dwide.T.reshape(wide.shape))
+    return dx, to_kernel(dwide.T.reshape(wide.shape))[0]
 
 
 def _run(x: Images, kernel: Kernel) -> int:

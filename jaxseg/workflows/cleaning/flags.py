@@ -32,7 +32,7 @@ def read_flags(out: epath.Path, members: Sequence[Member]) -> dict[int, Entry]:
     """The list's entries, by the place of each one's image among `members`."""
     file = str(out / FLAGGED)
     _check_same_data(out, members)
-    places = collections.defaultdict(dict[str, int])
+    places = collections.defaultdict[str, dict[str, int]](dict)
     for place, member in enumerate(members):
         places[member.item.name][member.split] = place
     listed, flagged = read_json(file), {}
