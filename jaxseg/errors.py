@@ -8,6 +8,12 @@ class UserError(ValueError):
     """Names a file or field and the fix. The command line prints it and exits with status 2."""
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """Of the host or of a device. XLA has no exception class for it."""
+    said = "" if isinstance(error, UserError) else str(error).lower()
+    return isinstance(error, MemoryError) or "out of memory" in said or "resource_exhausted" in said
+
+
 def unknown(kind: str, name: str, valid: Iterable[str]) -> UserError:
     """The error for a name outside `valid`, with the nearest valid one or else the whole list."""
     valid = list(valid)

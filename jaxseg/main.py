@@ -8,7 +8,13 @@ import traceback
 from collections.abc import Sequence
 
 from jaxseg import cli
-from jaxseg.errors import UserError
+from jaxseg.errors import UserError, is_out_of_memory
+
+_OUT_OF_MEMORY = (
+    "error: Out of memory. To evaluate or predict with less, lower --tile or --resize, or split "
+    "images over\nseveral devices with --height-shards. To read data with less, lower "
+    "--config.data.cache_gb."
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -22,7 +28,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _leave(2)
     except KeyboardInterrupt:
         return _leave(128 + signal.SIGINT)
-    except Exception:
+    except Exception as error:
+        if is_out_of_memory(error):
+            print(_OUT_OF_MEMORY, file=sys.stderr)
+            return _leave(2)
         traceback.print_exc()
         return _leave(1)
 

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -39,11 +40,11 @@ def join_hosts() -> None:
         return
     # That service swallows SIGTERM, which must stop a job that has not begun to train.
     jax.config.update("jax_enable_preemption_service", False)
+    _keep_standard_output_for_results()
     if address:
         jax.distributed.initialize(
             address,
-            int(os.environ["JAXSEG_PROCESSES"]),
-            int(os.environ["JAXSEG_PROCESS_ID"]),
+            *_place_among_hosts(),
             cluster_detection_method="deactivate",
             heartbeat_timeout_seconds=HOST_TIMEOUT_SECONDS,
         )
@@ -54,6 +55,22 @@ def join_hosts() -> None:
     if not is_leader():
         logging.getLogger("jaxseg").setLevel(logging.ERROR)
     gather_bytes(b"")  # Opens the links while all hosts are at the same point.
+
+
+def _keep_standard_output_for_results() -> None:
+    """Gloo reports each new link there, from C++. This sends that to standard error."""
+    sys.stdout.flush()
+    sys.stdout = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+
+
+def _place_among_hosts() -> tuple[int, int]:
+    count, index = (os.environ.get(name, "") for name in ("JAXSEG_PROCESSES", "JAXSEG_PROCESS_ID"))
+    if not (count.isdecimal() and index.isdecimal() and int(index) < int(count)):
+        raise UserError(
+            "JAXSEG_COORDINATOR needs JAXSEG_PROCESSES, and a JAXSEG_PROCESS_ID counted from 0."
+        )
+    return int(count), int(index)
 
 
 def on_accelerator() -> bool:
@@ -78,13 +95,17 @@ def host_share() -> tuple[int, int]:
 def make_mesh(height_shards: int = 1, *, local: bool = False) -> Mesh:
     """A mesh of all devices, or of this host's, with a batch axis and a height axis."""
     devices = jax.local_devices() if local else jax.devices()
-    if len(devices) % height_shards:
-        raise UserError(
-            f"train.height_shards={height_shards} must divide the {len(devices)} devices."
-        )
+    check_height_shards(height_shards, len(devices))
     # Neighbours on one host share an image, so its rows cross the fastest links.
     devices = sorted(devices, key=lambda device: (device.process_index, device.id))
     return Mesh(np.reshape(devices, (-1, height_shards)), AXES, axis_types=AXIS_TYPES)
+
+
+def check_height_shards(height_shards: int, devices: int) -> None:
+    if devices % height_shards:
+        raise UserError(
+            f"height_shards is {height_shards}, but must divide the number of devices, {devices}."
+        )
 
 
 def replicated(mesh: Mesh | AbstractMesh) -> NamedSharding:
@@ -125,12 +146,12 @@ def gather_bytes(content: bytes) -> list[bytes]:
 
 
 def on_leader(work: Callable[[], Tree]) -> Tree:
-    """Runs `work` on one host. Every host gets its JSON result, or raises its UserError."""
+    """Runs `work` on one host. Every host gets its JSON result, or learns why it could not."""
     if jax.process_count() == 1:
         return work()
     try:
         outcome: dict[str, Any] = {"result": work() if is_leader() else None}
-    except UserError as error:
+    except (UserError, OSError) as error:
         outcome = {"error": str(error)}
     outcome = json.loads(gather_bytes(json.dumps(outcome).encode())[0])
     if "error" in outcome:

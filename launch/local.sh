@@ -4,7 +4,7 @@
 #   launch/local.sh 2 train --config quickstart
 #
 # The processes use the CPU. With JAX_PLATFORMS=cuda, each takes one GPU.
-# PYTHON names the interpreter that has jaxseg installed.
+# PYTHON names the interpreter, if it is not the active environment's or this checkout's .venv.
 set -euo pipefail
 
 if [[ $# -lt 2 || ! $1 =~ ^[1-9][0-9]*$ ]]; then
@@ -13,6 +13,7 @@ if [[ $# -lt 2 || ! $1 =~ ^[1-9][0-9]*$ ]]; then
 fi
 count=$1
 shift
+PATH=${VIRTUAL_ENV:-$(dirname "$0")/../.venv}/bin:$PATH
 python=${PYTHON:-python3}
 port=$("$python" -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])')
 export JAXSEG_COORDINATOR=127.0.0.1:$port JAX_COORDINATOR_BIND_ADDRESS=127.0.0.1:$port

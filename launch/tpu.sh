@@ -2,7 +2,7 @@
 # Runs jaxseg on a Cloud TPU slice. Set TPU_NAME and ZONE; gcloud's own config gives the project.
 #
 #   launch/tpu.sh create         queue a slice and wait for it (ACCELERATOR, RUNTIME, SPOT=1)
-#   launch/tpu.sh install        install this checkout's last commit on every worker
+#   launch/tpu.sh install        install this checkout, with its configs/, on every worker
 #   launch/tpu.sh run ARGS...    run `jaxseg ARGS...` on every worker
 #   launch/tpu.sh keep ARGS...   all three, and again after each preemption, until the command ends
 #   launch/tpu.sh stop           have a running job save and exit
@@ -20,19 +20,23 @@ on_workers() { gcloud compute tpus tpu-vm ssh "$TPU_NAME" --zone="$ZONE" --worke
 create() {
   queued create --node-id="$TPU_NAME" --accelerator-type="${ACCELERATOR:-v5litepod-16}" \
     --runtime-version="${RUNTIME:-v2-alpha-tpuv5-lite}" ${SPOT:+--spot}
-  while true; do
-    case $(state) in
-      ACTIVE) return ;;
-      FAILED | SUSPENDED) echo "The request for $TPU_NAME failed. Delete it and try again." >&2; exit 1 ;;
-    esac
+  await
+}
+
+await() {
+  local now
+  while now=$(state); [[ $now =~ ^(CREATING|ACCEPTED|WAITING_FOR_RESOURCES|PROVISIONING)$ ]]; do
     sleep "$poll"
   done
+  [[ $now == ACTIVE ]] && return
+  echo "$TPU_NAME is ${now:-gone}, not ACTIVE. Delete it and try again." >&2
+  exit 1
 }
 
 install() {
   local folder
   folder=$(mktemp -d)
-  git -C "$checkout" archive --output="$folder/jaxseg.tar" HEAD
+  tar -C "$checkout" --exclude=__pycache__ -cf "$folder/jaxseg.tar" pyproject.toml README.md jaxseg configs
   gcloud compute tpus tpu-vm scp "$folder/jaxseg.tar" "$TPU_NAME:jaxseg.tar" --zone="$ZONE" --worker=all
   rm -r "$folder"
   # uv brings a Python that is new enough, which not every TPU image has.
@@ -47,7 +51,12 @@ run() {
 keep() {
   local status
   while true; do
-    [[ $(state 2>/dev/null) == ACTIVE ]] || create
+    while [[ $(state 2>/dev/null) == SUSPENDING ]]; do sleep "$poll"; done
+    case $(state 2>/dev/null) in
+      "") create ;;
+      SUSPENDED) delete; create ;;
+      *) await ;;
+    esac
     set +e
     (set -e; install; run "$@")
     status=$?
@@ -57,8 +66,6 @@ keep() {
     # On a slice that is still there, the fault is the command's, and would only come again.
     [[ $(state) == SUSPEND* ]] || return "$status"
     echo "$TPU_NAME was preempted. Asking for it again." >&2
-    while [[ $(state) == SUSPENDING ]]; do sleep "$poll"; done
-    delete
   done
 }
 

@@ -26,14 +26,15 @@ def run(args: argparse.Namespace) -> None:
     changes = options.changes(args)
     config = checked(load_config(args.config) if args.config else Config(), changes)
     named = args.config or changes.get("data.path")
-    if not (named or args.workdir):
+    workdir = args.workdir or (named and default_workdir(named))
+    if not workdir:
         raise UserError("Say what to train: pass --data PATH or --config FILE.")
 
     import jaxseg
 
     if not named:
-        config = checked(jaxseg.Run.open(args.workdir).config, changes)
-    trained = jaxseg.train(config, args.workdir or default_workdir(named))
+        config = checked(jaxseg.Run.open(workdir).config, changes)
+    trained = jaxseg.train(config, workdir)
     print_results(trained.results, args.json)
 
 

@@ -54,4 +54,4 @@ def checked(config: Any, changes: Mapping[str, Any] = {}) -> Config | dict[str, 
     for name in config:
         if not re.fullmatch(r"\w[\w.+=-]*", str(name)):
             raise UserError(f"{name!r} names a subfolder, so use only letters, digits and _.+=-")
-    return {name: cast(Config, checked(member, changes)) for name, member in config.items()}
+    return {str(name): cast(Config, checked(member, changes)) for name, member in config.items()}

@@ -56,9 +56,14 @@ def draw(
     pasted = None
     if config.copy_paste:
         pasted = _draw_pasted(config.copy_paste, rng, len(sizes), len(schema.classes))
-    floats = (array.astype(np.float32) for array in (affine, colour, colour_of_mean))
-    outliers = stock and _draw_outliers(config, rng, len(sizes), crop, stock)
-    return Augmentation(sizes.astype(np.int32), *floats, pasted, outliers)  # type: ignore[call-arg]
+    return Augmentation(
+        sizes.astype(np.int32),
+        affine.astype(np.float32),
+        colour.astype(np.float32),
+        colour_of_mean.astype(np.float32),
+        pasted,
+        _draw_outliers(config, rng, len(sizes), crop, stock) if stock else None,
+    )
 
 
 def _draw_windows(
@@ -109,7 +114,8 @@ def _draw_outliers(
 ) -> Outliers:
     chosen, side = rng.integers(len(stock.pixels), size=count), stock.pixels.shape[1]
     wanted = rng.random((count, 1, 1)) < config.outlier_chance
-    length = crop * np.exp(rng.uniform(*np.log(sorted(config.outlier_size)), (count, 1, 1)))
+    low, high = np.log(sorted(config.outlier_size))
+    length = crop * np.exp(rng.uniform(low, high, (count, 1, 1)))
     signs = np.stack([np.ones(count), rng.choice((-1, 1), count)], axis=1)[:, None]
     linear = _rotations(rng.uniform(-0.4, 0.4, count)) * signs * side / length
     centre = crop * rng.uniform(-0.45, 0.45, (count, 2, 1))
@@ -128,8 +134,8 @@ def augment(
     drawn: Augmentation,
     *,
     crop: int,
-    mean: Float[Array, " bands"],
-    std: Float[Array, " bands"],
+    mean: Float[ArrayLike, " bands"],
+    std: Float[ArrayLike, " bands"],
 ) -> tuple[Images, Masks]:
     """Normalised crops and their labels. What lies outside a frame is 0 and `IGNORE`."""
 

@@ -99,7 +99,10 @@ class Batches:
         for row, index in enumerate(indices):
             example = self._examples[int(index)]
             height, width, _ = example.image.shape
-            images[row, :height, :width] = example.image
+            image = images[row, :height, :width]
+            image[:] = example.image
+            if example.valid is not None:  # As in prediction.
+                image[~example.valid] = np.array(self._schema.mean).astype(image.dtype)
             masks[row, :height, :width] = example.mask
         return images, masks
 

@@ -56,7 +56,7 @@ def export(
     if to not in _NEEDS:
         raise unknown("export format", to, _NEEDS)
     if missing := [name for name in _NEEDS[to] if importlib.util.find_spec(name) is None]:
-        raise UserError(f"Export needs {missing[0]}: pip install 'jaxseg[torch]'.")
+        raise UserError(f"Export needs {missing[0]}: install jaxseg's `torch` extra.")
     if size is not None and (len(size) != 2 or min(size) < 1):
         raise UserError(f"--size needs a height and a width, such as 360,640, not {size}.")
     opened, out = Run.open(run), epath.Path(os.fspath(out))

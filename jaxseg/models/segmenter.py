@@ -57,8 +57,8 @@ class Segmenter(nnx.Module):
             raise UserError(f"Images must be (batch, height, width, bands), not {images.shape}.")
         height, width = size_of(images)
         x, keys = self._pad(jnp.asarray(images, self.dtype)), split(key)
-        features = _call(self.encoder, x, key=next(keys))
-        decoded = _call(self.decoder, features, size=size_of(x), key=next(keys))
+        features = call_with(self.encoder, x, key=next(keys))
+        decoded = call_with(self.decoder, features, size=size_of(x), key=next(keys))
         logits = self.segmentation_head(decoded).astype(jnp.float32)
         align_corners = _setting(self.decoder, Decoder, "align_corners")
         logits = ops.resize(logits, size_of(x), align_corners=align_corners)
@@ -82,7 +82,7 @@ def _setting(module: nnx.Module, base: type, name: str) -> Any:
     return getattr(module, name, getattr(base, name))
 
 
-def _call(module: Any, inputs: Any, **optional: Any) -> Any:
+def call_with(module: Any, inputs: Any, **optional: Any) -> Any:
     """Passes only those optional arguments that the module takes."""
     taken = inspect.signature(module.__call__).parameters
     return module(inputs, **{name: value for name, value in optional.items() if name in taken})

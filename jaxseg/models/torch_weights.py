@@ -109,7 +109,7 @@ def _read_pickle(path: epath.Path) -> Arrays:
     try:
         import torch
     except ImportError as error:
-        raise UserError(f"Reading {path} needs PyTorch: pip install 'jaxseg[torch]'.") from error
+        raise UserError(f"Reading {path} needs jaxseg's `torch` extra.") from error
 
     def flatten(value: Any, name: str) -> Arrays:
         if isinstance(value, Mapping):

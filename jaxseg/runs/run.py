@@ -25,6 +25,7 @@ _CONFIG = "config.json"
 _ENSEMBLE = "ensemble.json"
 _RESULTS = "results.json"
 _TRAINED_ON = "trained_on.json"
+_REPLACED = ("checkpoints", "metrics.jsonl", "tensorboard", _RESULTS, "report.html")
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,13 @@ class Run(_Folder):
         """Whether the folder holds a checkpoint. Until it does, its settings may be replaced."""
         return bool(Checkpoints(path / "checkpoints").steps())
 
+    @staticmethod
+    def check_folder(path: epath.Path) -> None:
+        """Refuses a folder in which a run would replace or delete what is not its own."""
+        if (path / _ENSEMBLE).exists():
+            raise UserError(f"{path} already holds an ensemble. Pass another --workdir.")
+        _check_ours(path, _CONFIG)
+
     @classmethod
     def open(cls, path: epath.PathLike) -> Self:
         path = epath.Path(os.fspath(path))
@@ -90,10 +98,7 @@ class Run(_Folder):
         return run
 
     def write(self, trained_on: Sequence[str] = ()) -> None:
-        if (self.path / _ENSEMBLE).exists():
-            raise UserError(f"{self.path} already holds an ensemble. Pass another --workdir.")
-        if (self.path / _CONFIG).exists():
-            _read_versioned(self.path / _CONFIG)  # Another program's file is not ours to replace.
+        self.check_folder(self.path)
         (self.path / _RESULTS).unlink(missing_ok=True)
         write_json(self.path / _TRAINED_ON, list(trained_on))
         stored = {
@@ -138,6 +143,7 @@ class Ensemble(_Folder):
     def write(self) -> None:
         if (self.path / _CONFIG).exists():
             raise UserError(f"{self.path} already holds a single run. Pass another --workdir.")
+        _check_ours(self.path, _ENSEMBLE)
         write_json(
             self.path / _ENSEMBLE, {"format_version": FORMAT_VERSION, "members": self.members}
         )
@@ -154,6 +160,13 @@ def open_runs(*paths: epath.PathLike) -> list[Run]:
         else:
             runs.append(Run.open(path))
     return runs
+
+
+def _check_ours(folder: epath.Path, marker: str) -> None:
+    if (folder / marker).exists():
+        _read_versioned(folder / marker)
+    elif taken := [name for name in _REPLACED if (folder / name).exists()]:
+        raise UserError(f"{folder} is no run, but holds {taken[0]}. Pass another --workdir.")
 
 
 def _read_versioned(path: epath.Path) -> dict[str, Any]:

@@ -36,6 +36,9 @@ def conclude(
     split, examples = next((name, it) for name, it in splits.items() if it is not None and len(it))
     predictor = load(run, tta=config.evaluate.tta, model=own)
     fitting.attach(predictor, data)
+    if split == "validation" and len({member.trained_on() for member in predictor.runs}) > 1:
+        logger.warning("The members set different images aside, so none is new to them all.")
+        split = "training"
     scores = scores_for(config.evaluate.anomaly, has_anomalies=examples.has_anomalies)
     is_plain = split == "validation" and config.evaluate.tta == "none" and not scores
     evaluation = (is_plain and best_validation) or measure(predictor, examples, scores, label=split)
@@ -47,7 +50,6 @@ def conclude(
     else:
         subject = f"The ensemble of {', '.join(run.members)}"
         settings = {"evaluate.tta": config.evaluate.tta}
-    run.write_results({"split": split} | evaluation.summary())
     write_report(
         run.path / "report.html",
         description=f"{subject}, on the {split} images of {config.data.path or 'your data'}."
@@ -58,4 +60,5 @@ def conclude(
         examples=examples,
         evaluation=evaluation,
     )
+    run.write_results({"split": split} | evaluation.summary())
     logger.info("The report is %s.", run.path / "report.html")

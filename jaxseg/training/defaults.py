@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxseg import sharding
 from jaxseg.config import Config
 from jaxseg.data import Schema
 from jaxseg.errors import UserError
@@ -63,6 +64,7 @@ def _largest_crop(accelerated: bool) -> int:
 
 def _batch_size(config: Config, devices: int, accelerated: bool) -> int:
     train = config.train
+    sharding.check_height_shards(train.height_shards, devices)
     unit = devices // train.height_shards * train.accumulate
     wanted = train.batch_size or train.least_batch_size or (16 if accelerated else 8)
     size = math.ceil(wanted / unit) * unit

@@ -88,18 +88,23 @@ class Job:
         check_conclusion(config)
         if path != self._folder:
             self._lock(path)
+        sharding.on_leader(lambda: Run.check_folder(path))
         earlier = Run.open(path) if sharding.on_leader(lambda: Run.is_trained(path)) else None
         config = override(config, {"data.path": self._locate(config.data.path)})
         if earlier is None or self._own is not None:
             config.model = start.choose_model(config, self._own)
         if earlier:
             config = resume.continued(config, earlier)
+            resume.check_devices(earlier, config.train, jax.device_count())
         prepared = self._data(config)
         run = _settle(config, path, prepared, earlier)
         progress = Progress()
         if earlier:
             progress = run.checkpoints.progress(sharding.on_leader(run.checkpoints.recover))
+            resume.check_budget(run, progress.step)
         if is_finished(run.config.train, progress):
+            if run != earlier:  # Such as other scores to report, or data that has moved.
+                sharding.on_leader(lambda: run.write(prepared.trained_on))
             logger.info("%s is already trained, to step %d.", path, progress.step)
             self._latest = run, None
             return run
@@ -170,6 +175,8 @@ def _settle(config: Config, path: epath.Path, prepared: TrainingData, earlier: R
         config, schema, sizes, devices=jax.device_count(), accelerated=sharding.on_accelerator()
     )
     config.data.resize = schema.resize or "none"
+    if config.train.init_from and len(schema.classes) != 2:
+        config.model.single_logit = False
     class_weights(config.train, prepared.class_pixels)
     usual = tuple(size for size, _ in collections.Counter(sizes).most_common(_USUAL_SIZES))
     return Run(path, config, schema, prepared.fingerprint, usual)

@@ -22,7 +22,7 @@ from jaxseg.inference import Predictor
 from jaxseg.runs import Run
 from jaxseg.runs.checkpoints import Arrays, Progress
 from jaxseg.training import memory
-from jaxseg.training.monitor import Monitor, diverged
+from jaxseg.training.monitor import Diverged, Monitor
 from jaxseg.training.optimizers import learning_rates
 from jaxseg.training.state import TrainState, to_checkpoint
 from jaxseg.training.step import Constants, Controls, Outcome, make_step
@@ -81,9 +81,7 @@ class Trainer:
             while not (stopping or is_finished(self._train, progress)):
                 stopping = self._run_until(self._next_checkpoint(), batches, monitor)
                 self._checkpoint(monitor)
-        sharding.gather_bytes(b"")  # No host goes on before the last checkpoint is whole.
-        if stopping:
-            self._stop.leave(progress.step)
+        self._stop.honour(progress.step)  # No host goes on before the last checkpoint is whole.
         if progress.step < self._steps:
             logger.info("Stopped early at step %d: validation no longer improves.", progress.step)
 
@@ -141,10 +139,11 @@ class Trainer:
         progress = self._progress
         model, training = to_checkpoint(self._state)
         if not all(np.isfinite(values).all() for values in model.values()):
-            raise diverged(f"The weights are not finite at step {progress.step}.")
+            raise Diverged(f"The weights are not finite at step {progress.step}.")
         progress.score = None
         if progress.step == self._steps or progress.step % (self._train.validate_every or 1) == 0:
             self._validate(model, monitor)
+        monitor.flush()
         if sharding.is_leader():
             self._checkpoints.save(progress, model=model, training=training)
 

@@ -55,7 +55,7 @@ def outlier_loss(
     if not is_single:
         terms += [(jax.nn.softplus(level), pasted), (jax.nn.softplus(-level), known)]
     means = (_ratio((losses * where).sum(), where.sum()) for losses, where in terms)
-    return settings.outlier_weight * sum(means, jnp.zeros(()))
+    return sum(means, jnp.zeros(())) * settings.outlier_weight
 
 
 def _cross_entropy(logits: PerClass, target: PerClass, settings: LossSettings) -> Scalar:

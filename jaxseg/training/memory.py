@@ -8,7 +8,7 @@ import psutil
 
 from jaxseg import sharding
 from jaxseg.config import TrainConfig
-from jaxseg.errors import UserError
+from jaxseg.errors import UserError, is_out_of_memory
 
 _HOST_DATA_BYTES = 2e9
 _DEVICE_DATA_SHARE = 0.4
@@ -19,7 +19,9 @@ def device_data_bytes(train: TrainConfig) -> float:
     if train.device_data_gb is not None:
         return train.device_data_gb * 1e9
     limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-    return limit * _DEVICE_DATA_SHARE if limit else _HOST_DATA_BYTES
+    on_device = limit * _DEVICE_DATA_SHARE if limit else _HOST_DATA_BYTES
+    # The set is put together in the host's memory first.
+    return min(on_device, psutil.virtual_memory().available / 2)
 
 
 def check_room(step: jax.stages.Compiled) -> None:
@@ -34,9 +36,8 @@ def check_room(step: jax.stages.Compiled) -> None:
 def explained(train: TrainConfig) -> Iterator[None]:
     try:
         yield
-    except (MemoryError, jax.errors.JaxRuntimeError) as error:
-        said = str(error).lower()
-        if not (isinstance(error, MemoryError) or "out of memory" in said or "exhausted" in said):
+    except Exception as error:
+        if not is_out_of_memory(error):
             raise
         raise UserError(
             f"Out of memory with a batch of {train.batch_size} and a crop of {train.crop}. Lower "

@@ -14,6 +14,14 @@ from jaxseg.runs.checkpoints import Progress
 from jaxseg.runs.log import Log
 
 
+class Diverged(UserError):
+    def __init__(self, symptom: str) -> None:
+        super().__init__(
+            f"{symptom} Training stopped on a non-finite value; the checkpoints before it are "
+            "intact.\nLower --config.train.learning_rate, in a new --workdir."
+        )
+
+
 class Monitor:
     """Counts finished steps into `progress`. Only the leading host shows and writes anything."""
 
@@ -39,7 +47,7 @@ class Monitor:
     def step_done(self, loss: float, learning_rate: float) -> None:
         progress = self._progress
         if not math.isfinite(loss):
-            raise diverged(f"The loss is {loss} at step {progress.step + 1}.")
+            raise Diverged(f"The loss is {loss} at step {progress.step + 1}.")
         progress.step += 1
         progress.unlogged_losses.append(loss)
         self._bar.update()
@@ -49,7 +57,6 @@ class Monitor:
         images = (progress.step - self._timed_from) * (self._train.batch_size or 0)
         loss = float(np.mean(progress.unlogged_losses))
         self._write(
-            "train",
             loss=loss,
             images_per_second=images / seconds,
             processes=jax.process_count(),
@@ -61,25 +68,23 @@ class Monitor:
         self.restart_clock()
 
     def validated(self, miou: float, pixel_accuracy: float) -> None:
-        self._write("validation", miou=miou, pixel_accuracy=pixel_accuracy)
+        self._write(miou=miou, pixel_accuracy=pixel_accuracy)
         self._show(miou=miou)
+
+    def flush(self) -> None:
+        """Before a checkpoint, so that the log of a resumed run has no gap."""
+        if self._log:
+            self._log.flush()
 
     def close(self) -> None:
         self._bar.close()
         if self._log:
             self._log.close()
 
-    def _write(self, section: str, **figures: float) -> None:
+    def _write(self, **figures: float) -> None:
         if self._log:
-            self._log.write(section, self._progress.step, **figures)
+            self._log.write(self._progress.step, **figures)
 
     def _show(self, **figures: float) -> None:
         self._shown |= {name: f"{value:.3f}" for name, value in figures.items()}
         self._bar.set_postfix(self._shown, refresh=False)
-
-
-def diverged(symptom: str) -> UserError:
-    return UserError(
-        f"{symptom} Training stopped on a non-finite value; the checkpoints before it are intact.\n"
-        "Lower --config.train.learning_rate, in a new --workdir."
-    )

@@ -84,8 +84,6 @@ def plan(config: Config, slice: str, *, classes: int = 20, bands: int = 3) -> di
 
 def settled(config: Config, devices: int, classes: int, bands: int) -> Config:
     """`config` as training on that many accelerators would settle it, for large 8-bit images."""
-    if devices % config.train.height_shards:
-        raise UserError(f"train.height_shards must divide the {devices} devices.")
     if classes < 2:
         raise UserError("A plan needs at least two classes.")
     schema = data.Schema(classes=("",) * classes, bands=("",) * bands, mean=(), std=())

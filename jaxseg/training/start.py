@@ -3,11 +3,12 @@
 import dataclasses
 import logging
 
+import jax
 import numpy as np
 from flax import nnx
 
 from jaxseg import models, sharding
-from jaxseg.config import Config, ModelConfig
+from jaxseg.config import Config, ModelConfig, flatten, override
 from jaxseg.config.model import CUSTOM
 from jaxseg.data import Schema
 from jaxseg.errors import UserError
@@ -20,13 +21,34 @@ logger = logging.getLogger(__name__)
 def choose_model(config: Config, own: nnx.Module | None) -> ModelConfig:
     if own is not None:
         return ModelConfig(encoder=CUSTOM, decoder=CUSTOM)
-    if config.train.init_from and config.model.encoder == "auto":
-        return Run.open(config.train.init_from).config.model
+    if config.train.init_from:
+        return _inherited_model(config, Run.open(config.train.init_from))
     model = models.resolve(config.model)
-    if not config.train.init_from:
-        weights = models.pretrained(model.encoder, model.weights)
-        model.weights = weights.source if weights else "none"
+    weights = models.pretrained(model.encoder, model.weights)
+    model.weights = weights.source if weights else "none"
     return model
+
+
+def left_to_base(config: Config) -> list[str]:
+    """The model's settings that a fine-tuned run takes from the run that it starts from."""
+    defaults = flatten(Config())
+    return [
+        name
+        for name, value in flatten(config).items()
+        if name.startswith("model.") and (value == defaults[name] or name == "model.weights")
+    ]
+
+
+def _inherited_model(config: Config, base: Run) -> ModelConfig:
+    theirs, inherited = flatten(base.config), left_to_base(config)
+    for name, value in flatten(config).items():
+        is_chosen = name.startswith("model.") and name not in inherited
+        if is_chosen and name != "model.single_logit" and value != theirs[name]:
+            raise UserError(
+                f"{name} is {value}, but train.init_from={base.path} has {theirs[name]}. "
+                "Fine-tuning keeps a run's network, so leave that setting out."
+            )
+    return override(config, {name: theirs[name] for name in inherited}).model
 
 
 def with_normalisation(schema: Schema, config: Config) -> Schema:
@@ -51,6 +73,7 @@ def starting_model(run: Run, own: nnx.Module | None, *, abstract: bool) -> nnx.M
     train, schema = run.config.train, run.schema
     if own is not None:
         model = nnx.clone(own)
+        _check_fit(model, schema, train.crop or 0)
     else:
         config = run.config.model
         model = models.from_config(
@@ -73,11 +96,25 @@ def starting_model(run: Run, own: nnx.Module | None, *, abstract: bool) -> nnx.M
     return model
 
 
+def _check_fit(own: nnx.Module, schema: Schema, crop: int) -> None:
+    images = jax.ShapeDtypeStruct((1, crop, crop, len(schema.bands)), np.float32)
+    graph, state = nnx.split(own)
+    logits = jax.eval_shape(lambda it, x: nnx.merge(graph, it, copy=True)(x), state, images)
+    classes = len(schema.classes)
+    if logits.shape not in [(1, crop, crop, n) for n in (classes, 1 if classes == 2 else classes)]:
+        raise UserError(
+            f"Your model maps images {images.shape} to {logits.shape}, but the data needs a logit "
+            f"at each pixel for each of its {classes} classes."
+        )
+
+
 def _head(fresh: Arrays, schema: Schema, trained: Arrays, old: Schema) -> Arrays:
     """A head for the new classes, in which those that the old run knew keep their weights."""
-    if schema.classes == old.classes:
-        return {}
     head = {k: np.array(v) for k, v in fresh.items() if k.startswith("segmentation_head.")}
+    if schema.classes == old.classes and all(
+        np.shape(trained.get(k)) == v.shape for k, v in head.items()
+    ):
+        return {}
     shared = [name for name in schema.classes if name in old.classes]
     new_ids, old_ids = ([it.classes.index(name) for name in shared] for it in (schema, old))
     for name, values in head.items():

@@ -17,6 +17,7 @@ from jaxseg.data import Schema
 from jaxseg.data.augment import augment
 from jaxseg.data.batches import Batch
 from jaxseg.models.arrays import variables
+from jaxseg.models.segmenter import call_with
 from jaxseg.training.losses import LossSettings, outlier_loss, total_loss
 from jaxseg.training.optimizers import OptimizerSettings, make_optimizer
 from jaxseg.training.state import TrainState
@@ -88,7 +89,7 @@ def make_step(model: nnx.Module, config: TrainConfig, mesh: Mesh | AbstractMesh)
     return (_jitted if is_shareable else _jitted.__wrapped__)(recipe, fixed)
 
 
-@functools.lru_cache(maxsize=2)
+@functools.lru_cache(maxsize=8)
 def _jitted(recipe: Recipe, fixed: tuple[Any, ...]) -> Any:
     everywhere, by_batch = sharding.replicated(recipe.mesh), sharding.by_batch(recipe.mesh)
     flags = sharding.by_device(recipe.mesh)
@@ -130,7 +131,7 @@ def train_step(
 
     def loss_and_statistics(parameters: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
         model = _assemble(recipe, fixed, parameters | state.statistics, key)
-        logits = model(images, key).astype(jnp.float32)
+        logits = call_with(model, images, key=key).astype(jnp.float32)
         after = variables(model)
         statistics = {name: after[name].get_value() for name in state.statistics}
         loss = total_loss(recipe.loss, logits, labels, constants.loss)

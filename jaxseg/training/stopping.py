@@ -3,7 +3,9 @@
 import logging
 import signal
 import threading
-from typing import Any, NoReturn, Self
+from typing import Any, Self
+
+from jaxseg import sharding
 
 logger = logging.getLogger(__name__)
 
@@ -28,9 +30,12 @@ class StopRequest:
             raise KeyboardInterrupt
         self.received = number
 
-    def leave(self, step: int) -> NoReturn:
-        """Ends as the signal would have. A host that got none ends as for SIGTERM."""
+    def honour(self, step: int) -> None:
+        """Waits for all hosts. If any got a signal, all end as that signal would end them."""
+        received = sharding.gather_bytes(bytes([self.received or 0]))
+        if not (number := max(received)[0]):
+            return
         logger.info("Stopped and saved at step %d. The same command resumes.", step)
-        if self.received == signal.SIGINT:
+        if number == signal.SIGINT and len(received) == 1:
             raise KeyboardInterrupt
-        raise SystemExit(128 + signal.SIGTERM)
+        raise SystemExit(128 + number)

@@ -14,7 +14,8 @@ from jaxseg.config import Config, override
 from jaxseg.config.loading import checked
 from jaxseg.errors import UserError
 from jaxseg.reports.sweep import write_comparison
-from jaxseg.training.job import open_job
+from jaxseg.training.job import Job, open_job
+from jaxseg.training.monitor import Diverged
 
 logger = logging.getLogger(__name__)
 
@@ -43,10 +44,8 @@ def sweep(
             for name, config in configs.items():
                 seed = config.seed + offset
                 logger.info("Variant %s, seed %d.", name, seed)
-                run = job.train(override(config, {"seed": seed}), folder / name / f"seed{seed}")
-                if not sharding.on_leader(run.has_results):
-                    job.conclude(run)
-                figures[name].append(_figures(sharding.on_leader(run.results)))
+                seeded = override(config, {"seed": seed})
+                figures[name].append(_train(job, seeded, folder / name / f"seed{seed}"))
             table = {name: _summarise(runs) for name, runs in figures.items()}
             if sharding.is_leader():
                 first_runs = {name: f"{name}/seed{it.seed}" for name, it in configs.items()}
@@ -55,7 +54,16 @@ def sweep(
     return table
 
 
-def _figures(results: dict[str, Any]) -> dict[str, float]:
+def _train(job: Job, config: Config, path: epath.Path) -> dict[str, float]:
+    """A run's figures. A variant that diverges is a finding, and must not block the others."""
+    try:
+        run = job.train(config, path)
+    except Diverged:
+        logger.warning("%s diverged, so the table leaves it out.", path)
+        return {}
+    if not sharding.on_leader(run.has_results):
+        job.conclude(run)
+    results = sharding.on_leader(run.results)
     figures = {name: results[name] for name in ("miou", "pixel_accuracy")}
     for score, found in results["anomaly"].items():
         figures |= {f"{score}_{name}": found[name] for name in ("auroc", "aupr", "fpr95")}
@@ -63,7 +71,8 @@ def _figures(results: dict[str, Any]) -> dict[str, float]:
 
 
 def _summarise(runs: Sequence[dict[str, float]]) -> dict[str, dict[str, Any]]:
-    columns = {name: [run[name] for run in runs if name in run] for name in runs[0]}
+    names = dict.fromkeys(name for run in runs for name in run)
+    columns = {name: [run[name] for run in runs if name in run] for name in names}
     return {
         name: {
             "mean": statistics.fmean(values),

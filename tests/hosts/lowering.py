@@ -12,6 +12,7 @@ from jaxseg.config import Config, override
 from jaxseg.data import Schema
 from jaxseg.data.augment import draw
 from jaxseg.data.batches import Batch
+from jaxseg.data.outliers import make_stock
 from jaxseg.training.planning import settled
 from jaxseg.training.state import initial_state
 from jaxseg.training.step import Constants, Controls, make_step
@@ -24,10 +25,11 @@ def abstract_step(config, mesh, dtype):
     model = models.from_config(config.model, classes, dtype=dtype, remat=train.remat, abstract=True)
     shape = (train.batch_size, train.crop + 8, train.crop + 24)
     sizes = np.tile(shape[1:], (shape[0], 1))
+    stock = make_stock(config.augment.outliers, schema, 0) if config.augment.outliers else None
     batch = Batch(
         jax.ShapeDtypeStruct((*shape, 3), np.uint8),
         jax.ShapeDtypeStruct(shape, np.int8),
-        draw(config.augment, np.random.default_rng(0), sizes, train.crop, schema),
+        draw(config.augment, np.random.default_rng(0), sizes, train.crop, schema, stock),
     )
     arguments = (
         initial_state(model, train),

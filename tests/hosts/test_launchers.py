@@ -111,6 +111,13 @@ def test_a_preempted_slice_is_asked_for_again(launch, tmp_path):
     assert [call[3:] for call in calls(tmp_path, "python")] == [AWKWARD] * 2
 
 
+@pytest.mark.parametrize(("state", "status"), [("WAITING_FOR_RESOURCES", 0), ("FAILED", 1)])
+def test_keep_takes_up_an_earlier_request(launch, tmp_path, state, status):
+    (tmp_path / "state").write_text(state)
+    assert launch("tpu.sh", "keep", "train") == status
+    assert "create" not in [call[4] for call in calls(tmp_path, "gcloud")]
+
+
 def test_a_failing_command_is_not_run_again(launch, tmp_path):
     assert launch("tpu.sh", "keep", "train", JOB_STATUS="2") == 2
     assert len(calls(tmp_path, "python")) == 1

@@ -87,7 +87,7 @@ def test_any_topology_gives_the_same_losses_counts_and_masks(
         written = np.asarray(Image.open(tmp_path / "masks" / image.name))
         np.add.at(expected, (truth, written), 1)
         assert (written == predictor(image)).mean() > 0.995
-    assert json.loads(hosts[0].stdout.read().splitlines()[-1]) == expected.tolist()
+    assert json.loads(hosts[0].stdout.read()) == expected.tolist()
 
 
 def test_sigterm_to_one_host_saves_on_all_and_another_topology_resumes(start, shapes, tmp_path):
@@ -116,6 +116,7 @@ def test_the_launcher_trains_a_real_network_on_two_processes(shapes, tmp_path):
     workdir = tmp_path / 'it\'s a "run"'
     settings = {
         "model.decoder": "deeplabv3plus",
+        "model.decoder_channels": 16,
         "model.weights": "none",
         "train.steps": 2,
         "train.batch_size": 2,

@@ -6,12 +6,15 @@ import threading
 import numpy as np
 import pytest
 from etils import epath
+from tensorboardX.proto.event_pb2 import Event
 
 from jaxseg import Run, UserError
 from jaxseg.config import Config
 from jaxseg.data import Schema
+from jaxseg.data.formats.record_files import TFRecordFile
 from jaxseg.runs import lock, log
 from jaxseg.runs.checkpoints import Checkpoints, Progress
+from tests import tiny
 
 
 def save(checkpoints, step, score=None, size=100):
@@ -87,11 +90,25 @@ def test_a_run_reads_back_as_written_and_a_newer_format_is_refused(tmp_path):
 @pytest.mark.parametrize("remote", [False, True])
 def test_a_resumed_log_holds_each_step_once(tmp_path, monkeypatch, remote):
     monkeypatch.setattr(log, "is_remote", lambda _: remote)
-    (tmp_path / "metrics.jsonl").write_text('{"step": 1}\n{"step": 2}\n{"step": 3}\n{"ste')
+    killed = log.Log(epath.Path(tmp_path), 0)
+    for step in (1, 2, 3):
+        killed.write(step, loss=9)
+    killed.flush()
+    killed.close()
+    with open(tmp_path / "metrics.jsonl", "a") as file:
+        file.write('{"ste')
     resumed = log.Log(epath.Path(tmp_path), 1)
-    resumed.write("train", 2, loss=0.5)
+    resumed.write(2, loss=0.5)
+    resumed.flush()
     resumed.close()
-    assert log.read_log(epath.Path(tmp_path)) == [{"step": 1}, {"step": 2, "loss": 0.5}]
+    assert tiny.logged(tmp_path) == [(1, 9), (2, 0.5)]
+    (file,) = (tmp_path / "tensorboard").iterdir()
+    records = TFRecordFile(str(file))
+    events = [Event.FromString(records[index]) for index in range(1, len(records))]
+    found = [
+        (it.step, value.tag, value.simple_value) for it in events for value in it.summary.value
+    ]
+    assert found == [(1, "train/loss", 9), (2, "train/loss", 0.5)]
 
 
 def test_an_object_store_lease_refuses_a_live_job_and_outlasts_a_dead_one(tmp_path, monkeypatch):

@@ -123,6 +123,16 @@ def test_resident_and_streamed_batches_are_the_same_from_any_start():
     jax.tree.map(np.testing.assert_array_equal, resident[2:], streamed)
 
 
+def test_pixels_without_data_take_the_mean_as_in_prediction():
+    examples, valid = Numbered(), np.arange(600).reshape(20, 30) > 40
+    examples[0] = Example("", np.zeros((20, 30, 3), np.uint8), np.where(valid, 0, IGNORE), valid)
+    schema = Schema(classes=SCHEMA.classes, mean=(7, 8, 9), std=(1, 1, 1))
+    settings = {"size": 6, "crop": CROP, "seed": 0, "device_bytes": 0}
+    source = Batches(examples, schema, AugmentConfig(), sharding.make_mesh(), **settings)
+    ((images, masks, _),) = jax.device_get(list(source.between(0, 1)))
+    assert images[masks == IGNORE].tolist() == [[7, 8, 9]] * 41
+
+
 def test_each_epoch_holds_each_example_once_in_an_order_that_the_seed_decides():
     def order(seed):
         found = batches(0, 6, device_bytes=0, seed=seed)

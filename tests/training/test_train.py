@@ -6,14 +6,16 @@ import signal
 import jax
 import numpy as np
 import pytest
+from etils import epath
+from flax import nnx
 from PIL import Image
 
 import jaxseg
 from jaxseg import UserError, models
-from jaxseg.config import Config
+from jaxseg.config import Config, ModelConfig
 from jaxseg.data import Schema
 from jaxseg.runs.lock import exclusive
-from jaxseg.training import defaults, loop, memory
+from jaxseg.training import defaults, loop, memory, resume, start
 from jaxseg.training.monitor import Monitor
 from tests import tiny
 
@@ -60,6 +62,13 @@ def test_a_signal_saves_and_the_resumed_run_equals_an_unbroken_one(
     assert same_weights(tiny.weights(broken), tiny.weights(whole))
 
 
+def test_a_signal_during_the_last_validation_is_not_lost(shapes, tmp_path, monkeypatch):
+    monkeypatch.setattr(Monitor, "validated", lambda *_: os.kill(os.getpid(), signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        tiny.train(shapes, tmp_path)
+    assert jaxseg.Run.open(tmp_path).checkpoints.steps() == [6]
+
+
 def test_a_damaged_latest_checkpoint_costs_only_its_steps(shapes, tmp_path, caplog):
     run = tiny.train(shapes, tmp_path, checkpoint_every=2)
     losses, weights = tiny.logged(tmp_path), tiny.weights(run)
@@ -84,6 +93,8 @@ def test_a_finished_run_can_be_lengthened_but_not_changed(shapes, tmp_path):
     assert tiny.logged(run.path)[-1][0] == 8
     with pytest.raises(UserError, match=r"train.learning_rate was 0.02, now 0.1"):
         tiny.train(data, run, learning_rate=0.1)
+    with pytest.raises(UserError, match="already at step 8"):
+        tiny.train(data, run, steps=7)
     mask = data / "train/masks/0.png"
     Image.open(mask).rotate(180).save(mask)
     with pytest.raises(UserError, match="images or labels have changed"):
@@ -116,6 +127,8 @@ def test_early_stopping(shapes, tmp_path):
     tiny.train(shapes, tmp_path / "base")
     run = tiny.train(shapes, tmp_path / "run", steps=50, validate_every=2, patience=2, **still)
     assert tiny.logged(run.path)[-1][0] == 6
+    tiny.train(shapes, run, steps=10, patience=None, **still)
+    assert tiny.logged(run.path)[-1][0] == 10
 
 
 def test_a_frozen_encoder_keeps_its_weights_and_statistics(shapes, tmp_path):
@@ -146,6 +159,23 @@ def test_fine_tuning_keeps_the_classes_that_it_knows_by_name(shapes, tmp_path):
     )
 
 
+def test_fine_tuning_takes_the_network_of_its_base_and_refuses_another(tmp_path):
+    theirs = ModelConfig(encoder="efficientnet_b0", convention="smp", single_logit=True)
+    schema = Schema(classes=("a", "b"), mean=(), std=())
+    jaxseg.Run(epath.Path(tmp_path), Config(model=theirs), schema).write()
+    config = tiny.config(None, init_from=tmp_path, **{"model.encoder": "efficientnet_b0"})
+    assert start.choose_model(config, None) == theirs
+    config.model = ModelConfig(decoder="fpn")
+    with pytest.raises(UserError, match=r"model\.decoder is fpn"):
+        start.choose_model(config, None)
+
+
+def test_an_ensemble_is_not_said_to_be_validated_on_a_members_training_images(shapes, tmp_path):
+    members = {fold: tiny.config(shapes, **{"data.fold": fold}) for fold in (0, 1)}
+    assert jaxseg.train(members, tmp_path, model=tiny.network()).results()["split"] == "training"
+    assert jaxseg.Run.open(tmp_path / "0").results()["split"] == "validation"
+
+
 def test_an_ensemble_trains_into_subfolders(shapes, tmp_path):
     members = {"a": tiny.config(shapes), "b": tiny.config(shapes, learning_rate=0.01)}
     ensemble = jaxseg.train(members, tmp_path, model=tiny.network())
@@ -160,16 +190,41 @@ def test_a_live_run_folder_is_refused(shapes, tmp_path):
         tiny.train(shapes, tmp_path)
 
 
-def test_another_programs_config_is_not_overwritten(shapes, tmp_path):
-    (tmp_path / "config.json").write_text("{}")
-    with pytest.raises(UserError, match="did not write it"):
+@pytest.mark.parametrize("name", ["config.json", "metrics.jsonl", "checkpoints/100/weights"])
+def test_another_programs_files_are_not_replaced(shapes, tmp_path, name):
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(UserError, match=name.split("/")[0]):
         tiny.train(shapes, tmp_path)
-    assert (tmp_path / "config.json").read_text() == "{}"
+    assert (tmp_path / name).read_text() == "{}"
+
+
+class Plain(nnx.Module):
+    def __init__(self, classes):
+        self.conv = nnx.Conv(3, classes, (1, 1), rngs=nnx.Rngs(0))
+
+    def __call__(self, images):
+        return self.conv(images)
+
+
+def test_any_flax_module_with_a_logit_for_each_class_trains(shapes, tmp_path):
+    with pytest.raises(UserError, match="its 3 classes"):
+        jaxseg.train(tiny.config(shapes), tmp_path, model=Plain(4))
+    run = jaxseg.train(tiny.config(shapes, steps=60, learning_rate=0.2), tmp_path, model=Plain(3))
+    assert run.results()["miou"] > 0.9
+
+
+def test_devices_that_cannot_share_the_work_are_told_why(shapes, tmp_path):
+    with pytest.raises(UserError, match="height_shards is 2"):
+        tiny.train(shapes, tmp_path, height_shards=2)
+    run = tiny.train(shapes, tmp_path)
+    with pytest.raises(UserError, match="batches of 4, which 3 devices"):
+        resume.check_devices(run, run.config.train, 3)
 
 
 def test_a_step_too_large_for_memory_names_the_options_that_help(shapes, tmp_path):
     with pytest.raises(UserError, match=r"Out of memory(.|\n)*train.remat"):
-        tiny.train(shapes, tmp_path, crop=16384, batch_size=256)
+        tiny.train(shapes, tmp_path, crop=1024, batch_size=32768)
     full = jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Ran out of memory in memory space hbm")
     with pytest.raises(UserError, match="batch_size"), memory.explained(Config().train):
         raise full

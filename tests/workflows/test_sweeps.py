@@ -42,6 +42,22 @@ def test_a_sweep_resumes_compiles_one_step_and_compares(shapes, tmp_path, monkey
     assert "turned/seed0/report.html" in (tmp_path / "report.html").read_text()
 
 
+def test_a_variant_that_diverges_leaves_a_gap_and_new_scores_are_measured(shapes, tmp_path):
+    def sweep(**changes):
+        rates = {1e30: "sgd", 0.02: "adam"}
+        variants = {
+            f"rate{rate}": tiny.config(shapes, learning_rate=rate, optimizer=name, **changes)
+            for rate, name in rates.items()
+        }
+        return list(jaxseg.sweep(variants, tmp_path, seeds=1, model=tiny.network()).values())
+
+    diverged, plain = sweep()
+    assert diverged == {}
+    flipped = jaxseg.evaluate(tmp_path / "rate0.02/seed0", tta="hflip", model=tiny.network())
+    assert sweep(**{"evaluate.tta": "hflip"})[1]["miou"]["mean"] == flipped["miou"]
+    assert flipped["miou"] != plain["miou"]["mean"]
+
+
 def test_each_variant_of_the_augmentation_ablation_adds_one_thing():
     variants = map(flatten, load_config("augmentation_ablation").values())
     added = [[k for k in a if a[k] != b[k]] for a, b in itertools.pairwise(variants)]
