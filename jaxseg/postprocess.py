@@ -46,23 +46,36 @@ class Step:
             raise UserError(f"Post-processing step '{self}' should read {usage}.")
 
     def __str__(self) -> str:
+        return self.text(str)
+
+    def text(self, word_for: Callable[[int], str]) -> str:
         text = ":".join([self.name, *(repr(value).removesuffix(".0") for value in self.values)])
-        return f"{text}@{'+'.join(map(str, self.classes))}" if self.classes else text
+        return f"{text}@{'+'.join(map(word_for, self.classes))}" if self.classes else text
 
 
-def parse(text: str, classes: Sequence[str] = ()) -> tuple[Step, ...]:
-    """Reads steps from their text form. With `classes`, a step may name its classes in words."""
+def parse(text: str, classes: Sequence[str] = (), ids: Sequence[int] = ()) -> tuple[Step, ...]:
+    """Reads steps from their text form. With `classes`, a step may name its classes in words.
+
+    `ids` are the numbers that the text knows those classes by, if not their places in the list.
+    """
     if text.strip() in ("", "none"):
         return ()
-    steps = tuple(_parse_step(part.strip(), classes) for part in text.split(","))
+    ids = ids or range(len(classes))
+    steps = tuple(_parse_step(part.strip(), classes, ids) for part in text.split(","))
     if any(step.name == "threshold" for step in steps[1:]):
         raise UserError(f"In {text!r}, threshold makes the mask, so it must be the first step.")
     return steps
 
 
-def to_text(steps: Iterable[Step]) -> str:
+def to_text(steps: Iterable[Step], classes: Sequence[str] = (), ids: Sequence[int] = ()) -> str:
     """The inverse of `parse`."""
-    return ",".join(map(str, steps)) or "none"
+
+    def word_for(place: int) -> str:
+        if classes and set(classes[place]).isdisjoint(",+"):
+            return classes[place]
+        return str(ids[place] if ids else place)
+
+    return ",".join(step.text(word_for) for step in steps) or "none"
 
 
 def needs_probabilities(steps: Iterable[Step]) -> bool:
@@ -115,22 +128,24 @@ def nearest(mask: Mask, donors: Region) -> Mask:
     return values[numbers]
 
 
-def _parse_step(text: str, classes: Sequence[str]) -> Step:
+def _parse_step(text: str, classes: Sequence[str], ids: Sequence[int]) -> Step:
     operation, _, targets = text.partition("@")
     name, *values = operation.split(":")
     try:
         numbers = tuple(map(float, values))
     except ValueError:
         raise UserError(f"Post-processing step {text!r} takes numbers, as in close:3.") from None
-    ids = tuple(_class_id(word, classes) for word in targets.split("+") if targets)
-    return Step(name, numbers, ids)
+    places = tuple(_place_of(word, classes, ids) for word in targets.split("+") if targets)
+    return Step(name, numbers, places)
 
 
-def _class_id(word: str, classes: Sequence[str]) -> int:
+def _place_of(word: str, classes: Sequence[str], ids: Sequence[int]) -> int:
     if word in classes:
         return classes.index(word)
-    if word.isdecimal() and (not classes or int(word) < len(classes)):
+    if word.isdecimal() and not classes:
         return int(word)
+    if word.isdecimal() and int(word) in ids:
+        return ids.index(int(word))
     raise unknown("class", word, classes or ["class ids such as 1"])
 
 

@@ -6,6 +6,8 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Int32
 
+from jaxseg.errors import UserError
+
 Mask = Bool[np.ndarray, "height width"]
 
 
@@ -16,6 +18,11 @@ class Alarm(NamedTuple):
     threshold: float
     false_alarms: float
     """The share of known validation pixels that are above it."""
+
+
+def check_rate(false_alarms: float) -> None:
+    if not 0 < false_alarms < 1:
+        raise UserError(f"The false-alarm rate is {false_alarms}. Give a share, such as 0.01.")
 
 
 def components(mask: Mask) -> tuple[Int32[np.ndarray, "height width"], int]:

@@ -67,7 +67,7 @@ def _texture(rng: np.random.Generator, schema: Schema) -> Pixels:
     colours = rng.random((rng.integers(1, 5), bands), np.float32)
     grey = rng.random((len(colours), 1), np.float32)
     colours = grey + (colours - grey) * rng.uniform(0.2, 1.2)
-    unit = colours[_noise(rng, rng.integers(2, 8), len(colours)).argmax(-1)]
+    unit = colours[_noise(rng, int(rng.integers(2, 8)), len(colours)).argmax(-1)]
     for cells in (4, 16, 48):
         unit += _noise(rng, cells, 1) * rng.uniform(0, 0.08)
     pixels = low + unit.clip(0, 1) * (high - low)

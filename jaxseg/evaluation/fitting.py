@@ -65,8 +65,7 @@ class _Fitter:
         return Scorer(names, statistics, bank)
 
     def alarm(self, score: str, false_alarms: float) -> Alarm:
-        if not 0 < false_alarms < 1:
-            raise UserError(f"The false-alarm rate is {false_alarms}. Give a share, such as 0.01.")
+        anomaly.check_rate(false_alarms)
 
         def fit() -> Arrays:
             # The scores last asked for share the pass, and the compiled program that comes next.

@@ -14,7 +14,6 @@ from jaxseg.evaluation.fit_data import data_config
 from jaxseg.evaluation.metrics import Evaluation
 from jaxseg.evaluation.passes import Outcome, assess
 from jaxseg.inference import Prediction, Predictor, load
-from jaxseg.ops.runtime import start_runtime
 from jaxseg.runs import open_runs
 
 logger = logging.getLogger(__name__)
@@ -40,19 +39,20 @@ def evaluate(
         fit_data: The training data, if scores need fitting and it has moved.
         settings: Those of `jaxseg.load`, such as `tta` and `model`.
     """
-    start_runtime()
-    predictor = load(*runs, **settings)
-    chosen = open_data(runs, data)
-    fitting.attach(predictor, fit_data, scored=data_config(data)[0])
+    predictor, (config, source) = load(*runs, **settings), data_config(data)
+    chosen = open_data(runs, config, source)
+    fitting.attach(predictor, fit_data, scored=config)
     scores = scores_for(anomaly, has_anomalies=chosen.has_anomalies or false_alarms is not None)
     options: dict[str, Any] = {"track": track, "false_alarms": false_alarms}
     evaluation = measure(predictor, chosen.examples, scores, label=chosen.split_name, **options)
     return evaluation.summary() | {"split": chosen.split_name}
 
 
-def open_data(runs: Sequence[epath.PathLike], given: Any) -> data.EvaluationData:
-    opened = open_runs(*runs)
-    config, source = data_config(given)
+def open_data(
+    runs: Sequence[epath.PathLike], given: Any, source: Any = None
+) -> data.EvaluationData:
+    """The split to score these runs on. `given` is a path or a `DataConfig`."""
+    opened, (config, _) = open_runs(*runs), data_config(given)
     stored = opened[0].config.data
     if source is None and (
         not config.path or str(epath.Path(config.path).resolve()) == stored.path

@@ -18,6 +18,7 @@ from jaxseg.evaluation.metrics import Evaluation, ImageResult, Tally, measure_im
 
 KEPT_SCORES = 64_000_000
 """For each anomaly score, about how many pixels stay in memory for the region figures."""
+_SCORES_KEPT_IN_FULL = 4
 
 
 class Outcome(NamedTuple):
@@ -54,8 +55,10 @@ def assess(
     host, hosts = sharding.host_share()
     mine = range(host, images, hosts)
 
+    budget = KEPT_SCORES * _SCORES_KEPT_IN_FULL // max(len(scores), _SCORES_KEPT_IN_FULL)
+
     def measure(outcome: Outcome) -> ImageResult:
-        return measure_image(*outcome, len(classes), KEPT_SCORES // len(mine))
+        return measure_image(*outcome, len(classes), budget // len(mine))
 
     tally, kept = Tally(classes, images, scores), []
     results = visit(mine, measure)

@@ -19,8 +19,10 @@ from jaxseg.data.problems import FileError, blame
 from jaxseg.errors import UserError
 from jaxseg.evaluation.fit_data import data_config
 from jaxseg.evaluation.passes import Outcome, assess
-from jaxseg.inference import outputs, pipeline
+from jaxseg.inference import outputs, pipeline, rasters
 from jaxseg.ops.runtime import start_runtime
+
+_WHITE = 255
 
 logger = logging.getLogger(__name__)
 
@@ -41,18 +43,22 @@ def score(predictions: epath.PathLike, data: Any, *, track: str = "obstacle") ->
             "Name held-out classes in --config.data.anomaly_classes or, if masks mark only "
             "anomalies, pass --config.data.mask_encoding=anomalies."
         )
-    masks, maps = (masks if chosen.has_classes else None), (maps if chosen.has_anomalies else {})
-    if not (masks or maps):
-        wanted = "masks (.png or .tif)" if chosen.has_classes else "anomaly maps in anomaly/"
+    maps = maps if chosen.has_anomalies else {}
+    has_masks = chosen.has_classes and bool(masks)
+    if not (has_masks or maps):
+        wanted = "masks (.png, .tif)" if chosen.has_classes else "maps (.tif, .npy) in anomaly/"
         raise UserError(f"{predictions} holds no {wanted}.")
     items = examples.items
-    mask_files = masks and [masks.of(item) for item in items]
+    mask_files = [masks.of(item) for item in items] if has_masks else []
     map_files = {name: [files.of(item) for item in items] for name, files in maps.items()}
+    is_black_and_white = _are_black_and_white(mask_files, chosen.schema)
 
     def read(index: int) -> Outcome:
         truth, mask = examples.mask(index), None
+        assert truth is not None
         if mask_files:
             ids = _fitted(datasets.read_mask_values, mask_files[index], truth)
+            ids = np.where(ids == _WHITE, 1, ids) if is_black_and_white else ids
             mask = _class_indices(ids, chosen.schema, mask_files[index])
         scores = {name: _fitted(_read_score, it[index], truth) for name, it in map_files.items()}
         for name, values in scores.items():
@@ -70,10 +76,17 @@ def score(predictions: epath.PathLike, data: Any, *, track: str = "obstacle") ->
 class _Files:
     """Finds an image's file among many, whichever folder the tool took as its input."""
 
-    def __init__(self, folder: str, files: dict[str, str]) -> None:
-        """`files` maps each name below `folder`, without its suffix, to the path."""
-        self._folder, self._files = folder, files
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._files: dict[str, list[str]] = collections.defaultdict(list)
         self._claimed: dict[str, str] = {}
+
+    def add(self, name: str, path: str) -> None:
+        """`name` is the path below the folder, without its suffix."""
+        self._files[name].append(path)
+
+    def first(self) -> str:
+        return next(iter(self._files.values()))[0]
 
     def __len__(self) -> int:
         return len(self._files)
@@ -82,8 +95,14 @@ class _Files:
         place = posixpath.splitext(item.paths[0])[0] if len(item.paths) == 1 else item.name
         for name in (*_endings(place), *_endings(item.name)):
             if name in self._files and self._claimed.setdefault(name, item.name) == item.name:
-                return self._files[name]
-        raise UserError(f"{self._folder} has no prediction for {item.name}.")
+                file, *rivals = self._files[name]
+                if rivals:
+                    raise FileError(file, f"and {rivals[0]} are for one image. Remove one.")
+                return file
+        raise UserError(
+            f"{self._folder} has no prediction for {item.file}.\n"
+            "To score another split, pass --config.data.split=train, validation or all."
+        )
 
 
 def _endings(path: str) -> Sequence[str]:
@@ -94,18 +113,16 @@ def _endings(path: str) -> Sequence[str]:
 def _find(folder: epath.PathLike) -> tuple[_Files, dict[str, _Files]]:
     """The masks, and the maps of each anomaly score."""
     tree = list_tree(folder)
-    masks, maps = {}, collections.defaultdict(dict)  # type: ignore[var-annotated]
+    masks = _Files(tree.root)
+    maps: dict[str, _Files] = {}
     for below, file in tree.files(".png", ".tif", ".tiff", ".npy"):
         name, path = posixpath.join(below, posixpath.splitext(file)[0]), tree.path(below, file)
         top, _, rest = name.partition("/")
         if rest and top.partition("_")[0] == outputs.ANOMALY_FOLDER and not file.endswith(".png"):
-            maps[top][rest] = path
+            maps.setdefault(top, _Files(f"{tree.root}/{top}")).add(rest, path)
         elif not file.endswith(".npy"):
-            masks[name] = path
-    return _Files(tree.root, masks), {
-        outputs.score_name(next(iter(files.values()))) or top: _Files(f"{tree.root}/{top}", files)
-        for top, files in maps.items()
-    }
+            masks.add(name, path)
+    return masks, {outputs.score_name(files.first()) or top: files for top, files in maps.items()}
 
 
 def _fitted(read: Callable[[str], np.ndarray], file: str, truth: np.ndarray) -> np.ndarray:
@@ -122,21 +139,23 @@ def _read_score(file: str) -> Float[np.ndarray, "height width"]:
         return np.squeeze(values).astype(np.promote_types(values.dtype, np.float32), copy=False)
 
 
+def _are_black_and_white(files: Sequence[str], schema: datasets.Schema) -> bool:
+    """Other tools save two classes as 0 and 255. If any mask holds a 1, though, 255 is no-data."""
+    if not files or outputs.id_count(schema) != 2:
+        return False
+    if rasters.is_tiff(files[0]) and outputs.is_like_ours(files[0]):
+        return False
+    return not any(pipeline.read_ahead(lambda it: 1 in datasets.read_mask_values(it), files))
+
+
 def _class_indices(
     ids: Int[np.ndarray, "height width"], schema: datasets.Schema, file: str
 ) -> Int[np.ndarray, "height width"]:
     """No-data, held-out classes and our own `unknown`, one past the last id, count as misses."""
     count = outputs.id_count(schema)
     no_data = np.iinfo(outputs.id_type(count)).max
-    if (
-        count == 2
-        and ids.max() == no_data
-        and not (ids == 1).any()
-        and not outputs.declares_no_data(file)
-    ):
-        ids = ids // no_data  # Other tools save two classes as black and white.
     foreign = (ids < 0) | ((ids >= count) & (ids != no_data))
-    if foreign.any() and not (outputs.declares_no_data(file) and (ids[foreign] == count).all()):
+    if foreign.any() and not (outputs.is_like_ours(file) and (ids[foreign] == count).all()):
         raise FileError(file, f"holds {ids[foreign][0]}, but class ids run from 0 to {count - 1}.")
     table = np.full(no_data + 1, datasets.IGNORE, np.int16)
     table[list(schema.output_ids)] = range(len(schema.classes))

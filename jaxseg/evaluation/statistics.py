@@ -1,6 +1,7 @@
 """What SML and HEAT need to know of a predictor's outputs on known-class training pixels."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import cv2
 import jax
@@ -63,9 +64,7 @@ def fit_statistics(seen: Iterable[tuple[Evidence, Labels]], images: int) -> Stat
     # A class that is hardly ever predicted takes the statistics of all classes together.
     classes = np.where(by_class[0, 0] > 1, _mean_and_std(by_class[:, 0]), top[:, None])
     terms = np.stack([energies, distance, disagreements], axis=1)
-    for pair in (top, classes, terms):
-        pair[1] = np.maximum(pair[1], _LEAST_STD)
-    return Statistics(*(it for pair in (top, classes, terms) for it in np.float32(pair)), gaussians)
+    return Statistics(*_usable(top), *_usable(classes), *_usable(terms), gaussians)
 
 
 def fit_gaussians(
@@ -97,6 +96,11 @@ def _moments(
 def _mean_and_std(moments: Float[np.ndarray, "3 n"]) -> Float[np.ndarray, "2 n"]:
     mean, square = moments[1:] / np.maximum(moments[0], 1)
     return np.stack([mean, np.sqrt(np.maximum(square - mean**2, 0))])
+
+
+def _usable(mean_and_std: Float[np.ndarray, "2 *n"]) -> tuple[Any, Any]:
+    mean, std = mean_and_std.astype(np.float32)
+    return mean, np.maximum(std, np.float32(_LEAST_STD))
 
 
 def _sample(

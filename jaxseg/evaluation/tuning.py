@@ -67,7 +67,8 @@ def tune(*runs: epath.PathLike, data: Any = None, **settings: Any) -> dict[str, 
     Returns:
         `steps` as text, the number of `images`, and their mIoU `before` and `after`.
     """
-    predictor = load(*runs, **settings | {"postprocess": "none"})
+    settings["postprocess"] = "none"
+    predictor = load(*runs, **settings)
     examples = _validation(predictor.runs, data)
 
     def search_and_store() -> dict[str, Any]:
@@ -80,7 +81,8 @@ def tune(*runs: epath.PathLike, data: Any = None, **settings: Any) -> dict[str, 
         return found
 
     found = sharding.on_leader(search_and_store)
-    return found | {"steps": _named(postprocess.parse(found["steps"]), predictor.schema.classes)}
+    steps, schema = postprocess.parse(found["steps"]), predictor.schema
+    return found | {"steps": postprocess.to_text(steps, schema.classes, schema.output_ids)}
 
 
 def search(samples: Sequence[Sample]) -> tuple[list[Step], float, float]:
@@ -156,21 +158,4 @@ def _validation(runs: Sequence[Run], given: Any) -> datasets.Split:
             if not catalogue.labelled("train", "all"):
                 raise UserError("The data has only a test split. Pass validation images as --data.")
             return find_training_data(runs[0], given if is_given else None).validation
-    if source is None:
-        return open_data(runs, config).examples
-    seen = frozenset().union(*(run.trained_on() for run in runs))
-    return datasets.open_for_evaluation(
-        config, runs[0].schema, trained_on=seen, source=source
-    ).examples
-
-
-def _named(steps: Sequence[Step], classes: Sequence[str]) -> str:
-    """With class names for ids, if `parse` reads those back."""
-    texts = [
-        str(step).partition("@")[0]
-        + "@" * bool(step.classes)
-        + "+".join(classes[it] for it in step.classes)
-        for step in steps
-    ]
-    is_plain = not any(mark in name for name in classes for mark in ",+")
-    return ",".join(texts) if steps and is_plain else postprocess.to_text(steps)
+    return open_data(runs, config, source).examples

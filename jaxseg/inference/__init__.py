@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxseg.inference.finishing import Prediction
-    from jaxseg.inference.folders import predict, predict_with
+    from jaxseg.inference.folders import predict_with
     from jaxseg.inference.loading import load
     from jaxseg.inference.predictor import Predictor
 
@@ -16,11 +16,10 @@ _HOMES = {
     "Prediction": "finishing",
     "Predictor": "predictor",
     "load": "loading",
-    "predict": "folders",
     "predict_with": "folders",
 }
 
-__all__ = ["Prediction", "Predictor", "load", "predict", "predict_with"]
+__all__ = ["Prediction", "Predictor", "load", "predict_with"]
 
 
 def __getattr__(name: str) -> Any:

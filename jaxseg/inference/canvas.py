@@ -9,6 +9,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from jaxseg import data
+
 Size = tuple[int, int]
 Tile = int | Literal["auto", "none"]
 
@@ -20,6 +22,7 @@ _CANVASES = (
     *((128, 128), (256, 256), (256, 512), (512, 256), (512, 512)),
     *((512, 1024), (1024, 512), (768, 768), (1024, 1024)),
 )
+_VIDEO_FRAMES = ((360, 480), (360, 640), (480, 640), (720, 1280), (1080, 1920), (1024, 2048))
 _TILE = 768, 768
 _LONGEST_WHOLE = 2048
 _SHORTER_SIDES = (9 / 16, 3 / 4, 1)
@@ -44,13 +47,17 @@ class Framing:
     resize: int | None
     usual_sizes: Collection[Size] = ()
     tile: Tile = "auto"
+    zoom: float = 1
+    """Without `resize`, the factor that images are scaled by."""
+
+    def working_size(self, size: Size) -> Size:
+        return data.working_size(size, self.resize or max(round(max(size) * self.zoom), 1))
 
     def canvas(self, size: Size, *, resized: bool) -> Size:
         """The padded shape for an image of this working size, or its tiles' if that is smaller."""
         if isinstance(self.tile, int) and max(size) > self.tile:
             return self.tile, self.tile
-        is_snug = not resized and size == (round_up(size[0]), round_up(size[1]))
-        if size in self.usual_sizes or (is_snug and 2 * math.prod(size) <= _LONGEST_WHOLE**2):
+        if self.tile == "none" or size in self.usual_sizes or (not resized and self._is_snug(size)):
             return size
         if self.resize is not None and (self.resize <= _LONGEST_WHOLE or self.tile != "auto"):
             sides = [round_up(self.resize * share) for share in _SHORTER_SIDES]
@@ -58,13 +65,24 @@ class Framing:
             return height, width
         if whole := [canvas for canvas in _CANVASES if fits(size, canvas)]:
             return min(whole, key=math.prod)
-        if self.tile != "auto":
-            return size
+        if isinstance(self.tile, int):
+            height, width = (min(round_up(length, 512), self.tile) for length in size)
+            return height, width
         return min(_tiles_for(size), key=lambda tile: _pixels_computed(size, tile))
 
+    def _is_snug(self, size: Size) -> bool:
+        """Whether a size that training never saw is worth a program of its own, with no padding."""
+        if size in _VIDEO_FRAMES:
+            return True
+        if size[0] % STRIDE or size[1] % STRIDE or 2 * math.prod(size) > _LONGEST_WHOLE**2:
+            return False
+        # Squares are few, and so are sizes of one length. An imported model has no usual sizes,
+        # and must give what its original gives.
+        return size[0] == size[1] or self.resize is not None or not self.usual_sizes
 
-def round_up(length: float) -> int:
-    return math.ceil(length / STRIDE) * STRIDE
+
+def round_up(length: float, multiple: int = STRIDE) -> int:
+    return math.ceil(length / multiple) * multiple
 
 
 def fits(size: Size, canvas: Size) -> bool:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int16
@@ -60,23 +60,23 @@ def finish_image(
 def _finish(
     maps: dict[str, Plane], valid: Plane | None, request: Request, allocate: Allocate
 ) -> Prediction:
-    """A raster too large to post-process at once goes in blocks, each seen with a margin."""
+    """Maps on disk that are too large to post-process at once go in blocks, with a margin."""
     size = maps["mask"].shape[0], maps["mask"].shape[1]
-    planes: dict[str, Plane] = {}
-    if isinstance(maps["mask"], np.ndarray) and math.prod(size) <= _MOST_PIXELS_AT_ONCE:
+    planes: dict[str, Any] = {}
+    if isinstance(maps["mask"], np.ndarray):
         planes |= _finish_block(maps, valid, request, sheets.whole(size))
     else:
         at_once = request.steps and math.prod(size) <= _MOST_PIXELS_AT_ONCE
         margin = _MARGIN if request.steps else 0
         for block in sheets.blocks(size, max(size) if at_once else _BLOCK):
             rows, columns = (slice(max(it.start - margin, 0), it.stop + margin) for it in block)
-            own = sheets.shifted(block[0], rows.start), sheets.shifted(block[1], columns.start)
+            own = sheets.moved(block, -rows.start, -columns.start)
             done = _finish_block(maps, valid, request, (rows, columns))
             sheets.store(
                 planes, {name: it[own] for name, it in done.items()}, block, size, allocate
             )
     scores = {name: planes[name] for name in request.scorer.names}
-    return Prediction(planes["mask"], scores, planes.get("probabilities"))  # type: ignore[arg-type]
+    return Prediction(planes["mask"], scores, planes.get("probabilities"))
 
 
 def _finish_block(

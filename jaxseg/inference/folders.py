@@ -1,14 +1,14 @@
 """Prediction from files to files."""
 
 import collections
+import contextlib
 import functools
 import json
-import logging
 import math
 import posixpath
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import jax
@@ -26,8 +26,7 @@ from jaxseg.errors import UserError
 from jaxseg.inference import pipeline, rasters, video
 from jaxseg.inference.finishing import Prediction, Request
 from jaxseg.inference.ledger import Ledger, Order
-from jaxseg.inference.loading import load
-from jaxseg.inference.polygons import check_format
+from jaxseg.inference.polygons import check_format, write_labelme_classes
 from jaxseg.inference.predictor import Predictor
 from jaxseg.inference.products import Predicted, Products
 from jaxseg.inference.rasters import Raster
@@ -35,8 +34,6 @@ from jaxseg.inference.sheets import Scene, Sheet
 
 # Past these, an image is done alone with its maps on disk: if it needs tiles, and if it does not.
 _MOST_TILED_PIXELS, _MOST_PIXELS = 2**22, 2**26
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -47,30 +44,6 @@ class Written:
     """Those among them that an earlier call had finished."""
     unreadable: list[str]
     """A message for each input that has none."""
-
-
-def predict(
-    *runs: epath.PathLike,
-    input: epath.PathLike,
-    out: epath.PathLike,
-    anomaly: str | Sequence[str] = (),
-    false_alarms: float | None = None,
-    overlays: bool = True,
-    probabilities: bool = False,
-    polygons: str | None = None,
-    **settings: Any,
-) -> Written:
-    """`predict_with(load(*runs, **settings), ...)`."""
-    return predict_with(
-        load(*runs, **settings),
-        input=input,
-        out=out,
-        anomaly=anomaly,
-        false_alarms=false_alarms,
-        overlays=overlays,
-        probabilities=probabilities,
-        polygons=polygons,
-    )
 
 
 def predict_with(
@@ -103,6 +76,9 @@ def predict_with(
     products = Products(predictor.schema, request, overlays, polygons, _digest(request.scorer))
     job = _Job(predictor, products, Ledger(out, _identity(predictor, request)), images, videos)
     left = sharding.on_leader(lambda: job.ledger.claim(input, job.orders))
+    if polygons == "labelme" and sharding.is_leader():
+        unknown = request.alarm is not None
+        write_labelme_classes(job.ledger.folder / "labelme", predictor.schema, unknown=unknown)
     host, hosts = sharding.host_share()
     mine = left[host::hosts]
     for _ in tqdm(job.run(mine), "predict", len(mine), disable=host > 0 or not mine, unit="file"):
@@ -138,43 +114,50 @@ class _Job:
 
     def run(self, numbers: Sequence[int]) -> Iterator[None]:
         """Yields as each is written."""
-        together, alone = self._sort([it for it in numbers if it < len(self._images)])
-        for predictor, alike in together.items():
-            yield from predictor.map(
-                self._images,
-                lambda number, example, done: self._write(number, Scene.of(example), done),
-                indices=alike,
-                request=self._products.request,
-                on_unreadable=self.unreadable.append,
-            )
-        for number in alone + [it for it in numbers if it >= len(self._images)]:
-            try:
-                yield (self._write_large if number in alone else self._write_video)(number)
-            except FileError as error:
-                self.unreadable.append(error)
+        count = len(self._images)
+        together, alone = self._sort([it for it in numbers if it < count])
 
-    def _sort(self, numbers: Sequence[int]) -> tuple[dict[Predictor, list[int]], list[int]]:
-        """From headers: which images go in batches, by which predictor, and which go alone."""
+        def write(number: int, example: data.Example, prediction: Prediction) -> None:
+            with self._noting_faults():
+                self._write(number, Scene.of(example), prediction)
 
-        def describe(number: int) -> Raster | FileError:
-            try:
-                return rasters.describe(self._images.items[number])
-            except FileError as error:
-                return error
+        yield from self._predictor.map(
+            self._images,
+            write,
+            indices=together,
+            request=self._products.request,
+            on_unreadable=self.unreadable.append,
+        )
+        for number in alone + [it for it in numbers if it >= count]:
+            with self._noting_faults():
+                (self._write_large if number < count else self._write_video)(number)
+            yield
 
-        together, alone = collections.defaultdict(list), []
-        keep_pixels = 0
-        for number, raster in zip(numbers, pipeline.read_ahead(describe, numbers), strict=True):
-            if isinstance(raster, FileError):
-                self.unreadable.append(raster)
-                continue
-            self._rasters[number], predictor = raster, self._predictor.suited_to(raster)
-            keep_pixels += predictor is not self._predictor
-            limit = _MOST_TILED_PIXELS if predictor.needs_tiles(raster.size) else _MOST_PIXELS
-            (together[predictor] if math.prod(raster.size) <= limit else alone).append(number)
-        if keep_pixels:
-            logger.info("Rasters keep their pixels. To scale them as photos, pass --resize run.")
-        return together, alone
+    @contextlib.contextmanager
+    def _noting_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except FileError as error:
+            self.unreadable.append(error)
+
+    def _sort(self, numbers: Sequence[int]) -> tuple[list[int], list[int]]:
+        """From headers: which images go in batches, and which go alone."""
+
+        def describe(number: int) -> None:
+            with self._noting_faults():
+                self._rasters[number] = rasters.describe(self._images.items[number])
+
+        def is_large(raster: Raster) -> bool:
+            limit = _MOST_TILED_PIXELS if self._has_windows(raster) else _MOST_PIXELS
+            return math.prod(raster.size) > limit
+
+        list(pipeline.read_ahead(describe, numbers))
+        large = {number for number, raster in self._rasters.items() if is_large(raster)}
+        return sorted(self._rasters.keys() - large), sorted(large)
+
+    def _has_windows(self, raster: Raster) -> bool:
+        """Whether the predictor reads it a part at a time."""
+        return self._predictor.needs_tiles(raster) or self._predictor.is_map(raster)
 
     def _write(self, number: int, scene: Scene, prediction: Prediction) -> None:
         order, raster = self.orders[number], self._rasters[number]
@@ -185,12 +168,11 @@ class _Job:
                 products[file].save(stage(file), done)
 
     def _write_large(self, number: int) -> None:
-        raster = self._rasters[number]
-        predictor = self._predictor.suited_to(raster)
-        if predictor.needs_tiles(raster.size) and rasters.is_tiff(raster.reference):
-            scene = raster.scene(predictor.schema)
+        raster, predictor = self._rasters[number], self._predictor
+        if self._has_windows(raster) and rasters.is_tiff(raster.reference):
+            scene = raster.scene(predictor.schema, predictor.is_map(raster))
         else:
-            scene = Scene.of(self._images[number])
+            scene = Scene.of(self._images[number], predictor.is_map(raster))
         on_disk = functools.partial(Sheet, folder=self.ledger.scratch)
         with tqdm(desc=raster.item.name, unit="tile", leave=False, delay=1) as bar:
 
@@ -206,7 +188,7 @@ class _Job:
         order = self.orders[number]
         painters = video.painters(self._videos[number - len(self._images)], self._products)
         with self.ledger.writing(order) as stage:
-            files = {stage(file): painters[file] for file in self.ledger.missing(order)}
+            files = {stage(file, ".mp4"): painters[file] for file in self.ledger.missing(order)}
             video.convert(order.sources[0], files, self._predictor, self._products)
 
 
@@ -227,9 +209,10 @@ def _find(path: epath.PathLike, schema: data.Schema) -> tuple[Any, dict[str, str
 def _identity(predictor: Predictor, request: Request) -> str:
     """All that decides an image's mask. Models from no run folder are never taken for others."""
     weights = predictor.side_files.digest if predictor.side_files else uuid.uuid4().hex
-    settings = predictor.settings
-    steps = postprocess.to_text(request.steps)
-    return json.dumps([weights, settings.resize, settings.tile, steps, request.alarm])
+    settings, steps = predictor.settings, postprocess.to_text(request.steps)
+    # The same weights may have been imported with other classes or another normalisation.
+    schemas = [asdict(run.schema) for run in predictor.runs]
+    return json.dumps([weights, schemas, settings.resize, settings.tile, steps, request.alarm])
 
 
 def _digest(scorer: anomalies.Scorer) -> str:

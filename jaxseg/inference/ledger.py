@@ -66,17 +66,17 @@ class Ledger:
         return [file for file in order.files if not (self.folder / file).exists()]
 
     @contextlib.contextmanager
-    def writing(self, order: Order) -> Iterator[Callable[[str], str]]:
+    def writing(self, order: Order) -> Iterator[Callable[..., str]]:
         """Gives each file a local path to be written at. At the end, all are moved into place."""
         staged: dict[str, str] = {}
         with contextlib.ExitStack() as stack:
             scratch = self.scratch or stack.enter_context(tempfile.TemporaryDirectory())
             os.makedirs(scratch, exist_ok=True)
 
-            def stage(file: str) -> str:
-                # The same name each time, so that a killed job's leavings are overwritten.
-                name = f"partial-{_key(file)}{os.path.splitext(file)[1]}"
-                staged[file] = os.path.join(scratch, name)
+            def stage(file: str, suffix: str = "") -> str:
+                # The same name each time, so that a killed job's leavings are overwritten, and
+                # no suffix unless the writer needs one, so that nothing takes them for masks.
+                staged[file] = os.path.join(scratch, f"partial-{_key(file)}{suffix}")
                 stack.callback(epath.Path(staged[file]).unlink, missing_ok=True)
                 return staged[file]
 
@@ -158,11 +158,11 @@ def _check_distinct(folder: epath.Path, orders: Sequence[Order]) -> None:
 
 
 def _version(file: str) -> tuple[Any, ...]:
-    """Changes when the file does."""
+    """Changes when the file does. Unpacked files often agree in all but their folder."""
     try:
         if is_remote(file):
             return file, (status := epath.Path(file).stat()).length, status.mtime
-        return os.path.basename(file), (local := os.stat(file)).st_size, local.st_mtime_ns
+        return os.path.realpath(file), (local := os.stat(file)).st_size, local.st_mtime_ns
     except OSError:  # Reading it will name the fault.
         return ()
 

@@ -150,7 +150,7 @@ def _run_members(
             logits, maps = _run_model(model, shown, with_features and place == 0)
             features += maps
             both = logits, jax.nn.softmax(logits)
-            votes.append(_Votes(*(member.share * ops.resize(it, size) for it in both)))
+            votes.append(_Votes._make(ops.resize(it, size) * member.share for it in both))
     return _sum(votes), features
 
 

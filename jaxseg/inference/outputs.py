@@ -8,7 +8,7 @@ from typing import IO, Any
 import numpy as np
 import tifffile
 from etils import epath
-from jaxtyping import Float, Integer
+from jaxtyping import Integer
 from PIL import Image
 
 from jaxseg.data.example import Schema
@@ -48,12 +48,11 @@ def file_ids(mask: Mask, schema: Schema, *, unknown: bool = False) -> Mask:
 
 
 def save_prediction(
-    file: str, mask: Plane, schema: Schema, *, unknown: bool = False, place: Tags = ()
+    file: str, mask: Plane, schema: Schema, *, is_png: bool, unknown: bool, place: Tags
 ) -> None:
-    """A palette PNG, or a TIFF that `place` puts on the ground, by the suffix."""
+    """A palette PNG, or a TIFF that `place` puts on the ground."""
     colours = np.full((id_count(schema) + unknown, 3), 0, np.uint8)
     colours[id_count(schema) :], colours[list(schema.output_ids)] = ANOMALY_COLOUR, palette(schema)
-    is_png = file.endswith(".png")
     _save_mask(file, mask, colours, is_png, lambda it: file_ids(it, schema, unknown=unknown), place)
 
 
@@ -69,22 +68,16 @@ def write_mask(path: epath.PathLike, mask: Mask, colours: Colours) -> None:
     write_atomically(path, buffer.getvalue())
 
 
-def declares_no_data(file: str) -> bool:
-    """Whether 255 in this mask file is no class, as it is in those that `write_mask` writes."""
-    with epath.Path(file).open("rb") as stream:
+def is_like_ours(file: str) -> bool:
+    """Whether a mask file has a palette or a no-data value, as those written here have."""
+    with blame(file, "a mask"), epath.Path(file).open("rb") as stream:
         if file.lower().endswith(".png"):
             return Image.open(stream).mode == "P"
-        return _GDAL_NO_DATA in tifffile.TiffFile(stream).pages.first.tags
+        return tifffile.TiffFile(stream).pages.first.tags.valueof(_GDAL_NO_DATA) in ("255", "65535")
 
 
 def save_score(file: File, score: Plane, name: str, place: Tags = ()) -> None:
     _save_tiff(file, score, np.float32, np.asarray, place, description=_SCORE_PREFIX + name)
-
-
-def write_score(path: epath.PathLike, score: Float[np.ndarray, "height width"], name: str) -> None:
-    buffer = io.BytesIO()
-    save_score(buffer, score, name)
-    write_atomically(path, buffer.getvalue())
 
 
 def score_name(file: str) -> str | None:

@@ -2,20 +2,26 @@
 
 import importlib.util
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import cv2
 import numpy as np
+from etils import epath
+from jaxtyping import Bool, Int
 
+from jaxseg import postprocess
 from jaxseg.data import geo
 from jaxseg.data.example import ANOMALY, IGNORE, Schema
 from jaxseg.errors import UserError
+from jaxseg.files import write_atomically
 from jaxseg.inference import outputs, sheets
 from jaxseg.inference.rasters import Raster
 from jaxseg.inference.sheets import Plane
 
-SUFFIXES = {"geojson": ".geojson", "labelme": ".json"}
+Outline = Int[np.ndarray, "points 1 2"]
+
+FORMATS = ("geojson", "labelme")
 BLOCK = 4096
 """A larger mask is outlined in blocks of this side, at whose edges its regions are cut."""
 
@@ -24,10 +30,10 @@ _TOLERANCE = 0.8
 
 
 def check_format(name: str) -> None:
-    if name not in SUFFIXES:
-        raise UserError(f"--polygons takes {' or '.join(SUFFIXES)}, not {name!r}.")
+    if name not in FORMATS:
+        raise UserError(f"--polygons takes {' or '.join(FORMATS)}, not {name!r}.")
     if name == "geojson" and not importlib.util.find_spec("rasterio"):
-        raise UserError("GeoJSON needs rasterio: pip install 'jaxseg[geo]'.")
+        raise UserError("GeoJSON needs the `geo` extra, or `pip install rasterio`.")
 
 
 def save_geojson(file: str, mask: Plane, schema: Schema, raster: Raster) -> None:
@@ -38,9 +44,16 @@ def save_geojson(file: str, mask: Plane, schema: Schema, raster: Raster) -> None
 def save_labelme(file: str, mask: Plane, schema: Schema, image: str) -> None:
     """`image` is the name of the picture beside `file`."""
     height, width = mask.shape
-    fields = {"version": "5.0.1", "flags": {}, "imagePath": image, "imageData": None}
-    fields |= {"imageHeight": height, "imageWidth": width}
-    save_list(file, fields, "shapes", _shapes(mask, schema))
+    picture = {"imagePath": image, "imageData": None, "imageHeight": height, "imageWidth": width}
+    save_list(file, {"version": "5.0.1", "flags": {}, **picture}, "shapes", _shapes(mask, schema))
+
+
+def write_labelme_classes(folder: epath.Path, schema: Schema, *, unknown: bool) -> None:
+    """labelme's own list, which keeps the classes in order. One that is there may be edited."""
+    if not (path := folder / "labels.txt").exists():
+        names = (name for value, name in _labelme_names(schema).items() if value >= 0)
+        listed = dict.fromkeys(["__ignore__", "_background_", *names, *["unknown"] * unknown])
+        write_atomically(path, "".join(f"{name}\n" for name in listed))
 
 
 def save_list(file: str, fields: dict[str, Any], name: str, entries: Iterable[Any]) -> None:
@@ -57,7 +70,7 @@ def _has_background(schema: Schema) -> bool:
 
 
 def _features(mask: Plane, schema: Schema, raster: Raster) -> Iterator[dict[str, Any]]:
-    from rasterio import Affine, features, warp, windows
+    from rasterio import Affine, features, warp
 
     crs, transform = None, Affine.identity()
     if raster.is_placed:
@@ -68,7 +81,7 @@ def _features(mask: Plane, schema: Schema, raster: Raster) -> Iterator[dict[str,
     for block in sheets.blocks(mask.shape, BLOCK):
         ids = np.ascontiguousarray(mask[block])
         drawn = (ids != IGNORE) & ((ids != 0) | (not _has_background(schema)))
-        corner = windows.transform(windows.Window.from_slices(*block), transform)
+        corner = transform @ Affine.translation(block[1].start, block[0].start)
         found = list(features.shapes(ids, drawn, transform=corner))
         shapes = [shape for shape, _ in found]
         if found and crs and (crs.is_geographic or crs.is_projected):
@@ -78,32 +91,53 @@ def _features(mask: Plane, schema: Schema, raster: Raster) -> Iterator[dict[str,
             yield {"type": "Feature", "properties": properties, "geometry": shape}
 
 
+def _labelme_names(schema: Schema) -> dict[int, str]:
+    names = dict(enumerate(schema.classes)) | {IGNORE: "__ignore__", ANOMALY: "unknown"}
+    return names | {0: "_background_"} if _has_background(schema) else names
+
+
 def _shapes(mask: Plane, schema: Schema) -> Iterator[dict[str, Any]]:
     """labelme has no holes, but draws in order: each region follows the one that surrounds it."""
-    names = dict(enumerate(schema.classes)) | {IGNORE: "__ignore__", ANOMALY: "unknown"}
-    if _has_background(schema):
-        names[0] = "_background_"
+    names = _labelme_names(schema)
     for block in sheets.blocks(mask.shape, BLOCK):
         ids, corner = mask[block], (block[1].start, block[0].start)
-        outlines = [
+        found = [
             (names[value], outline)
             for value in np.unique(ids).tolist()
             for outline in _outlines(ids == value, enclosed=names[value] == "_background_")
         ]
-        for name, outline in sorted(outlines, key=lambda it: -cv2.contourArea(it[1])):
+        found.sort(key=lambda it: -cv2.contourArea(it[1]))
+        outlines = _tucked_under([outline for _, outline in found], ids.shape)
+        for (name, _), outline in zip(found, outlines, strict=True):
             points = (cv2.approxPolyDP(outline, _TOLERANCE, closed=True)[:, 0] + corner).tolist()
             points += points[-1:] * (3 - len(points))
             shape = {"label": name, "points": points, "group_id": None, "shape_type": "polygon"}
             yield shape | {"flags": {}}
 
 
-def _outlines(region: np.ndarray, *, enclosed: bool) -> Iterator[np.ndarray]:
+def _outlines(region: Bool[np.ndarray, "height width"], *, enclosed: bool) -> Iterator[Outline]:
     """The outer edge of each part. With `enclosed`, only of those that touch no border."""
     if enclosed:
         # Regions join at corners, so what they enclose does not.
-        count, parts = cv2.connectedComponents(region.view(np.uint8), connectivity=4)
-        is_inside = np.arange(count) > 0
-        is_inside[np.concatenate([parts[0], parts[-1], parts[:, 0], parts[:, -1]])] = False
-        region = is_inside[parts]
+        border = np.ones_like(region)
+        border[1:-1, 1:-1] = False
+        region = region & ~postprocess.connected(region, border, connectivity=4)
     found, tree = cv2.findContours(region.view(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
     return (outline for index, outline in enumerate(found) if tree[0, index, 3] < 0)
+
+
+def _tucked_under(outlines: Sequence[Outline], size: tuple[int, ...]) -> Iterator[Outline]:
+    """Each grows by a pixel under those drawn after it, so that simplifying opens no gap."""
+    on_top = np.full(size, -1, np.int32)
+    for index, outline in enumerate(outlines):
+        cv2.fillPoly(on_top, [outline], (index,))
+    for index, outline in enumerate(outlines):
+        left, top = (outline.min((0, 1)) - 1).clip(0).tolist()
+        right, bottom = outline.max((0, 1)) + 2
+        is_covered = on_top[top:bottom, left:right] > index
+        own = np.zeros(is_covered.shape, np.uint8)
+        cv2.fillPoly(own, [outline], (1,), offset=(-left, -top))
+        grown = np.where(is_covered, cv2.dilate(own, np.ones((3, 3))), own)
+        yield cv2.findContours(
+            grown, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE, offset=(left, top)
+        )[0][0]

@@ -1,21 +1,21 @@
 """Images of any size in; masks, probabilities and anomaly maps of the same size out."""
 
-import copy
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 from etils import epath
 from flax import nnx
 
-from jaxseg import anomaly, data, models, sharding
-from jaxseg import postprocess as steps
+from jaxseg import anomaly, data, models, postprocess, sharding
 from jaxseg.data import Example, Schema
 from jaxseg.data.formats.arrays import pixels_from
 from jaxseg.data.pixels import Layout, conform
+from jaxseg.data.splits import ItemSplit
 from jaxseg.errors import UserError
 from jaxseg.inference import pipeline, rasters, sheets
 from jaxseg.inference.canvas import Framing, Size
@@ -38,6 +38,7 @@ Finish = Callable[[int, Example, Prediction], Result]
 class _Input(NamedTuple):
     number: int
     example: Example
+    is_map: bool
     placements: list[Placement]
     images: list[Image]
     """One for each team. None at all if the image needs tiles."""
@@ -55,7 +56,9 @@ class Predictor:
     ) -> None:
         """`usual_sizes` are working sizes to run without padding. See `Settings` for the rest."""
         self.schema, self.settings = members[0][1], Settings(**settings)
-        self.steps = steps.parse(self.settings.postprocess or "", self.schema.classes)
+        self.steps = postprocess.parse(
+            self.settings.postprocess or "", self.schema.classes, self.schema.output_ids
+        )
         self.runs: list[Run] = []
         self.side_files: SideFiles | None = None
         self.scorer: Callable[[Sequence[str]], anomaly.Scorer] = anomaly.unfitted
@@ -99,10 +102,8 @@ class Predictor:
         With `false_alarms`, pixels past the first score's threshold for that rate are `ANOMALY`.
         """
         request, example = self.request(anomaly, probabilities, false_alarms), self._example(image)
-        predictor = self
-        if _is_path(image):
-            predictor = self.suited_to(rasters.describe(data.find_images(image).items[0]))
-        return predictor.predict_scene(Scene.of(example), request)
+        is_map = _is_path(image) and self._holds_map(data.find_images(image), 0, example)
+        return self.predict_scene(Scene.of(example, is_map), request)
 
     def map(
         self,
@@ -122,7 +123,8 @@ class Predictor:
 
         def read(number: int) -> _Input | UserError:
             try:
-                return self._prepare(number, examples[number])
+                example = examples[number]
+                return self._prepare(number, example, self._holds_map(examples, number, example))
             except UserError as error:
                 return error
 
@@ -161,8 +163,7 @@ class Predictor:
         names = anomaly.check_names(scores)
         if false_alarms is None:
             return Request(self.scorer(names), probabilities, self.steps, None)
-        if not 0 < false_alarms < 1:
-            raise UserError(f"The false-alarm rate is {false_alarms}. Give a share, such as 0.01.")
+        anomaly.check_rate(false_alarms)
         scorer = self.scorer(names or ("max_logit",))
         return Request(scorer, probabilities, self.steps, self.alarm(scorer.names[0], false_alarms))
 
@@ -176,23 +177,27 @@ class Predictor:
         """One image of any size. The prediction's arrays come from `allocate`."""
         valid = allocate(scene.size, bool)
 
-        def read(team: Team, block: Block, size: Size | None = None) -> Image:
+        def read(block: Block) -> Example:
             part = scene.read(block)
             valid[block] = True if part.valid is None else part.valid
-            return team.working_image(part, size or part.image.shape[:2])
+            return part
 
         sources, shards = [], self.mesh.shape["batch"]
         for team, scorer in zip(self._teams, self._scorers(request), strict=True):
-            placement = team.place(scene.size)
+            placement = team.place(scene.size, scene.is_map)
             outputs = placement.outputs(request.outputs)
-            pixels: Callable[[Block], Image] = functools.partial(read, team)
-            if placement.size != scene.size or not placement.is_tiled:
-                image = read(team, sheets.whole(scene.size), placement.size)
+            pixels: Callable[[Block], Image]
+            if scene.is_map or placement.size == scene.size:
+                watched = dataclasses.replace(scene, read=read)
+                pixels = functools.partial(team.working_window, watched, placement.size)
+            else:
+                image = team.working_image(read(sheets.whole(scene.size)), placement.size)
                 pixels = image.__getitem__
             if placement.is_tiled:
                 maps, row = team.sweep(pixels, placement, scorer, outputs, allocate, on_tile), None
             else:
-                maps, row = team.launch([image], placement, shards, scorer, outputs), 0
+                images = [pixels(sheets.whole(placement.size))]
+                maps, row = team.launch(images, placement, shards, scorer, outputs), 0
             sources.append(Source(maps, placement.size, team.share, row))
         return finish_image(sources, scene.size, valid, request, allocate)
 
@@ -210,21 +215,23 @@ class Predictor:
         maps = team.launch([image], placement, shards, anomaly.Scorer(), outputs)
         return anomaly.Evidence(**jax.tree.map(lambda it: it[:1], maps)), image.shape[:2]
 
-    def suited_to(self, raster: rasters.Raster) -> Self:
-        """This predictor, or one without a working resolution if the raster keeps its pixels."""
-        is_resized = any(team.framing.resize for team in self._teams)
-        if not (is_resized and self.settings.resize == "auto" and raster.keeps_pixels(self.schema)):
-            return self
-        return self._keeping_pixels
+    def is_map(self, raster: rasters.Raster) -> bool:
+        """Whether it is scaled as the training images were, not to the working resolution."""
+        return self._scales_maps and raster.is_map(self.schema)
 
-    def needs_tiles(self, size: Size) -> bool:
-        return any(team.place(size).is_tiled for team in self._teams)
+    def needs_tiles(self, raster: rasters.Raster) -> bool:
+        return any(team.place(raster.size, self.is_map(raster)).is_tiled for team in self._teams)
 
-    @functools.cached_property
-    def _keeping_pixels(self) -> Self:
-        other = copy.copy(self)
-        other._teams = [team.keeping_pixels() for team in self._teams]
-        return other
+    @property
+    def _scales_maps(self) -> bool:
+        return self.settings.resize == "auto" and any(it.framing.resize for it in self._teams)
+
+    def _holds_map(self, examples: object, number: int, example: Example) -> bool:
+        if not (self._scales_maps and isinstance(examples, ItemSplit) and examples.paths[number]):
+            return False
+        raster = rasters.describe(examples.items[number])
+        # A training split serves its images at the working resolution already.
+        return raster.size == example.image.shape[:2] and self.is_map(raster)
 
     def _team(
         self, members: Sequence[tuple[nnx.Module, Schema, float]], framing: Framing, teams: int
@@ -235,13 +242,14 @@ class Predictor:
             graph, state = nnx.split(models.fold_batch_norm(model))
             arrays, tree = jax.tree.flatten(state)
             architectures.append(Architecture(graph, tree, hasattr(model, "logits_and_features")))
-            numbers.append(
-                Member(arrays, *map(np.float32, (schema.mean, schema.std, share / total)))
-            )
+            mean, std = np.array([schema.mean, schema.std], np.float32)
+            numbers.append(Member(arrays, mean, std, np.float32(share / total)))
         views, scales = views_of(self.settings.tta), tuple(self.settings.scales)
         plan = Plan(tuple(architectures), views, scales, self.mesh)
         placed = jax.device_put(numbers, sharding.replicated(self.mesh))
-        return Team(placed, plan, framing, members[0][1].mean, total if teams > 1 else 1)
+        first = members[0][1]
+        for_maps = dataclasses.replace(framing, resize=None, zoom=rasters.training_zoom(first))
+        return Team(placed, plan, framing, for_maps, first.mean, total if teams > 1 else 1)
 
     def _example(self, image: Any, name: str = "The image") -> Example:
         if isinstance(image, Example):
@@ -252,13 +260,13 @@ class Predictor:
         pixels = conform(pixels_from(image, layout, name), layout, name)
         return Example("image", pixels.values, valid=pixels.valid)
 
-    def _prepare(self, number: int, example: Example) -> _Input:
-        placements = [team.place(example.image.shape[:2]) for team in self._teams]
+    def _prepare(self, number: int, example: Example, is_map: bool = False) -> _Input:
+        placements = [team.place(example.image.shape[:2], is_map) for team in self._teams]
         if any(placement.is_tiled for placement in placements):
-            return _Input(number, example, placements, [])
+            return _Input(number, example, is_map, placements, [])
         pairs = zip(self._teams, placements, strict=True)
         images = [team.working_image(example, placement.size) for team, placement in pairs]
-        return _Input(number, example, placements, images)
+        return _Input(number, example, is_map, placements, images)
 
     def _scorers(self, request: Request) -> Iterator[anomaly.Scorer]:
         """Scores are those of the first team, to which they were fitted."""
@@ -282,7 +290,7 @@ class Predictor:
         def start(batch: list[_Input]) -> list[Callable[[], Result]]:
             first = batch[0]
             if not first.images:
-                prediction = self.predict_scene(Scene.of(first.example), request)
+                prediction = self.predict_scene(Scene.of(first.example, first.is_map), request)
                 return [functools.partial(finish, first.number, first.example, prediction)]
             maps = self._launch(batch, request)
             return [functools.partial(complete, item, maps, row) for row, item in enumerate(batch)]

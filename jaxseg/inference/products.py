@@ -71,17 +71,21 @@ class Products:
             found[f"labelme/{name}.json"] = Product(save)
         if self.overlays:
             found[f"overlays/{name}.jpg"] = Product(self._overlay)
-        found[name + (".tif" if rasters.is_tiff(sources[0]) else ".png")] = Product(self._mask)
+        is_png = not rasters.is_tiff(sources[0])
+        found[name + (".png" if is_png else ".tif")] = Product(
+            functools.partial(self._mask, is_png)
+        )
         return found
 
     def overlay(self, image: np.ndarray, mask: np.ndarray) -> Picture:
         shown = pictures.preview(image, self.schema.bands)
         return pictures.overlay(shown, mask, pictures.palette(self.schema))
 
-    def _mask(self, file: str, done: Predicted) -> None:
-        unknown = self.request.alarm is not None
-        mask = done.prediction.mask
-        outputs.save_prediction(file, mask, self.schema, unknown=unknown, place=done.place)
+    def _mask(self, is_png: bool, file: str, done: Predicted) -> None:
+        unknown, mask = self.request.alarm is not None, done.prediction.mask
+        outputs.save_prediction(
+            file, mask, self.schema, is_png=is_png, unknown=unknown, place=done.place
+        )
 
     def _overlay(self, file: str, done: Predicted) -> None:
         image = _reduced(lambda block: done.scene.read(block).image, done.scene.size)
@@ -135,8 +139,9 @@ def _reduced(read: Callable[[Block], np.ndarray], size: tuple[int, int]) -> np.n
     """Every n-th row and column, for a picture that is quick to write and to open."""
     step = math.ceil(max(size) / _LONGEST_PICTURE)
     small = math.ceil(size[0] / step), math.ceil(size[1] / step)
-    planes: dict[str, Any] = {}
-    for part in sheets.blocks(small, max(_LONGEST_PICTURE // step, 1)):
+
+    def read_part(part: Block) -> np.ndarray:
         rows, columns = (slice(it.start * step, (it.stop - 1) * step + 1) for it in part)
-        sheets.store(planes, {"": read((rows, columns))[::step, ::step]}, part, small, np.empty)
-    return planes[""]
+        return read((rows, columns))[::step, ::step]
+
+    return sheets.assemble(read_part, small, max(_LONGEST_PICTURE // step, 1))

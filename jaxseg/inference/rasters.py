@@ -4,6 +4,7 @@ import io
 import math
 import os
 import posixpath
+import statistics
 from typing import IO, NamedTuple
 
 import tifffile
@@ -14,7 +15,7 @@ from jaxseg.data.example import Example, Schema
 from jaxseg.data.pixels import Layout, Window
 from jaxseg.data.problems import MAX_PIXELS, MAX_RASTER_PIXELS, FileError, blame
 from jaxseg.inference.outputs import Tags
-from jaxseg.inference.sheets import Block, Scene
+from jaxseg.inference.sheets import Block, Scene, size_of
 
 # Scale, tie points, matrix, the coordinate system's three tags, and rational polynomials.
 _PLACE_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)
@@ -29,22 +30,22 @@ class Raster(NamedTuple):
     is_placed: bool
     has_sidecar: bool
 
-    def keeps_pixels(self, schema: Schema) -> bool:
+    def is_map(self, schema: Schema) -> bool:
         """A map has no field of view to scale, unless it is a chip such as the run trained on."""
-        if list(self.size) in map(list, schema.labels.get("reading", {}).get("sizes", ())):
+        lengths = _trained_lengths(schema)
+        if lengths and min(lengths) <= max(self.size) <= max(lengths):
             return False
         return self.is_placed or math.prod(self.size) > MAX_PIXELS
 
-    def scene(self, schema: Schema) -> Scene:
+    def scene(self, schema: Schema, is_map: bool) -> Scene:
         layout = Layout(schema.bands, schema.dtype)
 
         def read(block: Block) -> Example:
-            rows, columns = block
-            size = rows.stop - rows.start, columns.stop - columns.start
-            pixels = self.item.read_window(layout, Window(rows.start, columns.start, *size)).pixels
+            window = Window(block[0].start, block[1].start, *size_of(block))
+            pixels = self.item.read_window(layout, window).pixels
             return Example(self.item.name, pixels.values, valid=pixels.valid)
 
-        return Scene(self.size, read)
+        return Scene(self.size, read, is_map)
 
     def place(self) -> Tags:
         """The tags that put a TIFF of the same size on the same ground."""
@@ -64,6 +65,16 @@ def describe(item: Item) -> Raster:
         raise FileError(reference, f"is past the limit of {MAX_RASTER_PIXELS:,} pixels.")
     has_sidecar = header.grid is None and is_tiff(reference) and _has_sidecar(reference)
     return Raster(item, header.size, reference, bool(header.grid) or has_sidecar, has_sidecar)
+
+
+def training_zoom(schema: Schema) -> float:
+    """The factor by which the working resolution scaled the training images."""
+    lengths = _trained_lengths(schema)
+    return schema.resize / statistics.median(lengths) if schema.resize and lengths else 1
+
+
+def _trained_lengths(schema: Schema) -> list[int]:
+    return [max(size) for size in schema.labels.get("reading", {}).get("sizes", ())]
 
 
 def is_tiff(file: str) -> bool:

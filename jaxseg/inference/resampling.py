@@ -16,7 +16,7 @@ from jaxtyping import Float, Int
 from jaxseg.inference import sheets
 from jaxseg.inference.canvas import Size
 from jaxseg.inference.network import id_type
-from jaxseg.inference.sheets import Allocate, Block, Plane
+from jaxseg.inference.sheets import Allocate, Plane
 
 _SMALL_BLOCK, _BLOCK = 256, 1024
 
@@ -55,12 +55,9 @@ def resample(
             batches, rows = [it.maps for it in sources], [it.row for it in sources]
             maps = jax.device_get(_combine_rows(batches, rows, taps, shares, outputs))
         else:
-            windows, taps = zip(*map(_window, sources, taps), strict=True)  # type: ignore[assignment]
-            maps = _combine(windows, taps, shares, outputs)
-        own: Block = (
-            sheets.shifted(block[0], block[0].start),
-            sheets.shifted(block[1], block[1].start),
-        )
+            windows = list(map(_window, sources, taps))
+            maps = _combine([it[0] for it in windows], [it[1] for it in windows], shares, outputs)
+        own = sheets.whole(sheets.size_of(block))
         sheets.store(planes, {name: it[own] for name, it in maps.items()}, block, size, allocate)
     return planes
 

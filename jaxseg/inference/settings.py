@@ -24,9 +24,9 @@ class Settings:
     postprocess: str | None = None
     """Steps such as `close:3,min_area:150`, or `none`. By default, what `tune` stored."""
     resize: int | Literal["auto", "run", "none"] = "auto"
-    """The working resolution. `auto` is the run's, but georeferenced rasters keep their pixels."""
+    """The working resolution. `auto` is the run's, but maps keep the scale of training."""
     tile: Tile = "auto"
-    """The side of the tiles for a larger image. With `none`, every image runs whole."""
+    """The side of the tiles for a larger image. With `none`, each runs whole and unpadded."""
     height_shards: int = 1
     """The number of devices that share each image's rows."""
 

@@ -60,14 +60,16 @@ class Scene:
 
     size: tuple[int, int]
     read: Callable[[Block], Example]
+    is_map: bool = False
+    """Whether it keeps the scale of the training images, rather than take their size."""
 
     @classmethod
-    def of(cls, example: Example) -> Self:
+    def of(cls, example: Example, is_map: bool = False) -> Self:
         def read(block: Block) -> Example:
             valid = None if example.valid is None else example.valid[block]
             return Example(example.name, example.image[block], valid=valid)
 
-        return cls(example.image.shape[:2], read)
+        return cls(example.image.shape[:2], read, is_map)
 
 
 def whole(shape: tuple[int, ...]) -> Block:
@@ -86,6 +88,33 @@ def blocks(shape: tuple[int, ...], side: int) -> Iterator[Block]:
 def shifted(part: slice, origin: int) -> slice:
     """The same pixels, counted from `origin`."""
     return slice(part.start - origin, part.stop - origin)
+
+
+def size_of(block: Block) -> tuple[int, int]:
+    return block[0].stop - block[0].start, block[1].stop - block[1].start
+
+
+def moved(block: Block, down: int, right: int) -> Block:
+    return shifted(block[0], -down), shifted(block[1], -right)
+
+
+def scaled(block: Block, size: tuple[int, int], new_size: tuple[int, int]) -> Block:
+    """The same part of the image at another size, to the nearest pixel, and never empty."""
+
+    def along(part: slice, old: int, new: int) -> slice:
+        start = min(round(part.start * new / old), new - 1)
+        return slice(start, max(round(part.stop * new / old), start + 1))
+
+    rows, columns = map(along, block, size, new_size)
+    return rows, columns
+
+
+def assemble(read: Callable[[Block], np.ndarray], size: tuple[int, int], side: int) -> np.ndarray:
+    """An array of this size, from its blocks."""
+    planes: dict[str, Any] = {}
+    for block in blocks(size, side):
+        store(planes, {"whole": read(block)}, block, size, np.empty)
+    return planes["whole"]
 
 
 def store(

@@ -1,6 +1,5 @@
 """The models of an ensemble that share a working resolution, and so one jitted call."""
 
-import dataclasses
 import functools
 import itertools
 import math
@@ -17,12 +16,13 @@ from jaxseg.inference import canvas, network, pipeline, sheets, tiles
 from jaxseg.inference.canvas import Framing, Size
 from jaxseg.inference.network import Member, Plan
 from jaxseg.inference.resampling import row_of, with_mask
-from jaxseg.inference.sheets import Allocate, Block, Plane
+from jaxseg.inference.sheets import Allocate, Block, Plane, Scene
 
 Image = Num[np.ndarray, "height width bands"]
 
 _ACCELERATOR_BATCH_PIXELS = 32 * 512 * 512
 _LARGEST_BATCH = 64
+_SIDE_READ_AT_ONCE = 2048
 BATCHES_IN_FLIGHT = 3
 
 
@@ -54,20 +54,19 @@ class Team:
     members: Sequence[Member]
     plan: Plan
     framing: Framing
+    map_framing: Framing
+    """For rasters that are larger or smaller pieces of ground than the training images."""
     mean: Sequence[float]
     share: float
     """Its part of the whole ensemble's weight."""
 
-    def keeping_pixels(self) -> "Team":
-        return dataclasses.replace(self, framing=dataclasses.replace(self.framing, resize=None))
-
-    def place(self, size: Size) -> Placement:
-        resize = self.framing.resize
-        working = data.working_size(size, resize)
-        shape = self.framing.canvas(working, resized=working != size)
+    def place(self, size: Size, is_map: bool = False) -> Placement:
+        framing = self.map_framing if is_map else self.framing
+        resize, working = framing.resize, framing.working_size(size)
+        shape = framing.canvas(working, resized=working != size)
         # A resized image that happens to fill its canvas, or an unusual one that happens to have
         # the working size, is treated like the others. Each exception would be one more program.
-        fills = shape == working and (working == size or working in self.framing.usual_sizes)
+        fills = shape == working and (working == size or working in framing.usual_sizes)
         is_direct = working == size and (resize is None or fills or not canvas.fits(size, shape))
         if is_direct and self.share == 1:
             return Placement(working, shape, not fills)
@@ -82,6 +81,20 @@ class Team:
                 example.valid[..., None], image, np.array(self.mean).astype(image.dtype)
             )
         return data.resize_image(image, size)
+
+    def working_window(self, scene: Scene, size: Size, block: Block) -> Image:
+        """A block of the scene at a working size. A few megapixels of it are read at a time."""
+        height, width = sheets.size_of(block)
+        if size == scene.size:
+            return self.working_image(scene.read(block), (height, width))
+
+        def read(piece: Block) -> Image:
+            part = sheets.moved(piece, block[0].start, block[1].start)
+            stored = scene.read(sheets.scaled(part, size, scene.size))
+            return self.working_image(stored, sheets.size_of(piece))
+
+        side = math.ceil(_SIDE_READ_AT_ONCE * max(size) / max(scene.size))
+        return sheets.assemble(read, (height, width), side)
 
     def batch_size(self, shape: Size) -> int:
         """A CPU is fastest with one image at a time, which stays in its cache."""

@@ -1,6 +1,7 @@
 """Video to video: each frame tinted by class, and a heat map for each anomaly score."""
 
 import contextlib
+import functools
 import logging
 import math
 import os
@@ -33,12 +34,14 @@ logger = logging.getLogger(__name__)
 def painters(name: str, products: Products) -> dict[str, Painter]:
     """By the path of each video in the output folder."""
     found: dict[str, Painter] = {
-        f"overlays_{score}/{name}.mp4": lambda _, it, score=score: pictures.heat_map(  # type: ignore[misc]
-            it.scores[score]
-        )
+        f"overlays_{score}/{name}.mp4": functools.partial(_heat_map, score)
         for score in products.request.scorer.names
     }
     return found | {f"{name}.mp4": lambda frame, it: products.overlay(frame.image, it.mask)}
+
+
+def _heat_map(score: str, frame: Example, prediction: Prediction) -> Picture:
+    return pictures.heat_map(prediction.scores[score])
 
 
 def convert(
@@ -53,7 +56,8 @@ def convert(
         rate = rate if 0 < rate < math.inf else _USUAL_FRAME_RATE
         request = products.request._replace(probabilities=False)
         painted = predictor.stream(_frames(capture), paint, request, name=source)
-        writers, count = [], 0
+        writers: list[cv2.VideoWriter] = []
+        count = 0
         for frames in tqdm(painted, source, max(expected, 0), unit="frame", leave=False):
             size = frames[0].shape[1::-1]
             writers = writers or [stack.enter_context(_writer(it, rate, size)) for it in files]

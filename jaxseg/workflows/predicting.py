@@ -1,6 +1,6 @@
 """`load` and `predict` with anomaly scores and thresholds that are fitted on first use."""
 
-import inspect
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from etils import epath
@@ -29,13 +29,27 @@ def load(*runs: epath.PathLike, fit_data: Any = None, **settings: Any) -> infere
 
 
 def predict(
-    *runs: epath.PathLike, input: epath.PathLike, out: epath.PathLike, **options: Any
+    *runs: epath.PathLike,
+    input: epath.PathLike,
+    out: epath.PathLike,
+    anomaly: str | Sequence[str] = (),
+    false_alarms: float | None = None,
+    overlays: bool = True,
+    probabilities: bool = False,
+    polygons: str | None = None,
+    **settings: Any,
 ) -> "Written":
     """Writes masks for an image, a video, or a folder of them.
 
-    It takes the options of `load` and those of `jaxseg.inference.predict_with`: `anomaly`,
-    `false_alarms`, `overlays`, `probabilities` and `polygons`.
+    `settings` are those of `load`. `jaxseg.inference.predict_with` describes the rest.
     """
-    names = inspect.signature(inference.predict_with).parameters.keys() & options.keys()
-    outputs = {name: options.pop(name) for name in names}
-    return inference.predict_with(load(*runs, **options), input=input, out=out, **outputs)
+    return inference.predict_with(
+        load(*runs, **settings),
+        input=input,
+        out=out,
+        anomaly=anomaly,
+        false_alarms=false_alarms,
+        overlays=overlays,
+        probabilities=probabilities,
+        polygons=polygons,
+    )

@@ -44,10 +44,28 @@ def test_masks_with_a_class_held_out_in_the_middle(tmp_path):
     assert found == pytest.approx(dict(zip("xz", expected, strict=True)))
 
 
-def test_two_classes_saved_as_black_and_white(tmp_path):
+@pytest.mark.parametrize("mode", ["L", "P", "RGB", "1"])
+def test_two_classes_saved_as_black_and_white(tmp_path, mode):
     for name, truth in labelled(tmp_path / "set", [0, 1]).items():
-        save(tmp_path / f"out/{name}.png", 255 * truth)
+        save(file := tmp_path / f"out/{name}.png", 255 * truth)
+        Image.open(file).convert(mode).save(file)
     assert jaxseg.score(tmp_path / "out", tmp_path / "set")["miou"] == 1
+
+
+def test_255_is_no_data_in_every_mask_once_one_holds_a_1(tmp_path):
+    truths = labelled(tmp_path / "set", [0, 1], names="12")
+    save(tmp_path / "out/1.png", 255 * truths["1"])
+    save(tmp_path / "out/2.png", truths["2"])
+    found = jaxseg.score(tmp_path / "out", tmp_path / "set")["pixel_accuracy"]
+    assert found == pytest.approx(1 - truths["1"].mean() / 2)
+
+
+def test_two_files_for_one_image_are_refused(tmp_path):
+    for suffix in ("png", "tif"):
+        save(tmp_path / f"out/1.{suffix}", np.zeros((20, 30), np.uint8))
+    labelled(tmp_path / "set", [0, 1], names="1")
+    with pytest.raises(UserError, match=r"1\.png.*1\.tif are for one image"):
+        jaxseg.score(tmp_path / "out", tmp_path / "set")
 
 
 @pytest.mark.parametrize(
@@ -73,7 +91,7 @@ def test_maps_for_a_set_that_marks_only_anomalies(tmp_path, suffix, dtype):
     [
         ("1.png", np.zeros((30, 20)), r"1\.png.*shape \(30, 20\)"),
         ("1.png", np.full((20, 30), 7), r"1\.png.*holds 7"),
-        ("2.png", np.zeros((20, 30)), "no prediction for 1"),
+        ("2.png", np.zeros((20, 30)), r"no prediction for .*1\.png"),
         ("anomaly/1.tif", np.full((20, 30), np.nan), r"1\.tif.*NaN"),
         ("anomaly/1.npy", np.array([None]), r"1\.npy"),
     ],

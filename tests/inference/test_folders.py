@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import cv2
@@ -101,6 +102,17 @@ def test_a_changed_input_or_setting_is_predicted_again(predict, photos, tmp_path
     assert (nets.read(out / "a.png") != masks["a"]).any()
 
 
+def test_another_folders_twin_or_another_normalisation_is_predicted_again(predict, tmp_path):
+    for seed in range(2):
+        image = nets.save(tmp_path / f"{seed}/a.bmp", nets.blobs((40, 60), seed))
+        os.utime(tmp_path / f"{seed}/a.bmp", (0, 0))
+        predict(tmp_path / str(seed), tmp_path / "out")
+        assert_masks(tmp_path / "out", {"a": image.argmax(-1)})
+    same_weights = nets.save_run(tmp_path / "run", nets.brightest(), mean=(0, 300, 300))
+    predict(tmp_path / "1", tmp_path / "out", run=same_weights)
+    assert not nets.read(tmp_path / "out/a.png").any()
+
+
 def test_inputs_labels_and_corrections_are_never_replaced(predict, photos, colour_runs, tmp_path):
     folder, _ = photos
     nets.save(tmp_path / "labels/deep/a.png", np.ones((42, 60), np.uint8))
@@ -177,8 +189,18 @@ def test_labelme_files_read_back_as_the_mask(predict, tmp_path):
     predict(tmp_path / "in", tmp_path / "out", "--polygons", "labelme")
     shutil.rmtree(tmp_path / "in")
     found = data.open_for_evaluation(DataConfig(path=str(tmp_path / "out/labelme")), None)
-    names = np.array([name.strip("_") for name in found.schema.classes])
-    assert (names[found.examples[0].mask] == np.array(nets.schema().classes)[mask]).mean() > 0.985
+    assert found.schema.classes == ("_background_", "green", "blue")
+    assert (found.examples[0].mask == mask).mean() > 0.985
+
+
+def test_labelme_files_leave_no_gaps_between_classes(tmp_path):
+    mask = nets.save(tmp_path / "in/a.png", nets.blobs((120, 160))).argmax(-1)
+    predictor = Predictor([(nets.brightest(), nets.schema(classes=("sky", "road", "car")))])
+    predict_with(predictor, input=tmp_path / "in", out=tmp_path / "out", polygons="labelme")
+    found = data.open_for_evaluation(DataConfig(path=str(tmp_path / "out/labelme")), None)
+    assert found.schema.classes == ("_background_", "sky", "road", "car")
+    assert (found.examples[0].mask == 0).mean() < 0.001
+    assert (found.examples[0].mask == mask + 1).mean() > 0.96
 
 
 def test_video_to_video(predict, tmp_path):

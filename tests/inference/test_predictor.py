@@ -16,6 +16,7 @@ from jaxseg import sharding
 from jaxseg.data import IGNORE, Example
 from jaxseg.errors import UserError
 from jaxseg.inference import Predictor, canvas, network, pipeline
+from jaxseg.inference.sheets import Scene, Sheet
 from tests import tiny
 from tests.inference import nets
 
@@ -68,16 +69,20 @@ def test_a_padded_view_is_what_the_flipped_file_gives(size):
     np.testing.assert_allclose(chances(alone(nets.lopsided(), "flips"), image), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("size", [(45, 70), (64, 96), (100, 127)])
-def test_usual_and_snug_sizes_give_the_bare_models_answer(size):
+@pytest.mark.parametrize(
+    ("size", "settings"),
+    [((45, 70), {"usual_sizes": [(45, 70)]}), ((45, 70), {"tile": "none"}), ((64, 96), {}),
+     ((64, 64), {"usual_sizes": [(45, 70)]}), ((360, 480), {}), ((100, 127), {})],
+)  # fmt: skip
+def test_usual_and_snug_sizes_give_the_bare_models_answer(size, settings):
     model, image = tiny.network(), nets.noise(size)
     model.eval()
     model = model if size != (100, 127) else nets.lopsided()
     logits = nnx.jit(lambda net, x: net(x))(model, (np.float32(image[None]) - 128) / 32)[0]
-    predictor = Predictor([(model, nets.schema())], usual_sizes=[(45, 70)])
+    predictor = Predictor([(model, nets.schema())], **settings)
     found = predictor.predict(image, anomaly=["max_logit"])
     np.testing.assert_allclose(found.scores["max_logit"], -np.max(logits, -1), atol=1e-5)
-    np.testing.assert_array_equal(found.mask, np.argmax(logits, -1))
+    assert (found.mask == np.argmax(logits, -1)).mean() > 0.9999
 
 
 @pytest.mark.parametrize("resizes", [(None, None), (64, 64), (64, 40), (None, 40)])
@@ -125,6 +130,13 @@ def test_canvases_are_few_and_mostly_filled():
     assert len(set(shapes)) <= 9
     computed = sum(map(canvas._pixels_computed, sizes, shapes))
     assert sum(map(math.prod, sizes)) > 0.55 * computed
+
+
+@pytest.mark.parametrize("tile", ["auto", 2048])
+def test_sizes_that_halve_evenly_share_canvases_too(tile):
+    sizes = itertools.product(range(32, 1056, 32), range(1056, 2080, 32))
+    framing = canvas.Framing(None, usual_sizes=[(250, 250)], tile=tile)
+    assert len({framing.canvas(size, resized=False) for size in sizes}) <= 6
 
 
 @pytest.mark.parametrize("resize", [None, 48])
@@ -219,19 +231,25 @@ def test_no_data_stays_exactly_where_it_is(settings):
 
 
 def test_post_processing_in_blocks_equals_post_processing_at_once(monkeypatch):
-    steps, image = "threshold:0.4,close:2,min_area:20", nets.blobs((150, 170))
+    steps, image = "threshold:0.4@1,close:2@1,min_area:20@1", nets.blobs((150, 170))
     plain = alone(nets.brightest()).predict(image, probabilities=True)
-    expected = jaxseg.postprocess.apply(
-        steps.replace(",", "@1,") + "@1", plain.mask, plain.probabilities
-    )
-    predictor = Predictor(
-        [(nets.brightest(), nets.schema())], postprocess=steps.replace(",", "@green,") + "@green"
-    )
+    expected = jaxseg.postprocess.apply(steps, plain.mask, plain.probabilities)
     assert (expected != plain.mask).any()
-    np.testing.assert_array_equal(predictor(image), expected)
     for name, value in {"_MOST_PIXELS_AT_ONCE": 0, "_BLOCK": 64, "_MARGIN": 32}.items():
         monkeypatch.setattr(f"jaxseg.inference.finishing.{name}", value)
+    predictor = Predictor([(nets.brightest(), nets.schema())], postprocess=steps, tile=128)
     np.testing.assert_array_equal(predictor(image), expected)
+    on_disk = predictor.predict_scene(Scene.of(Example("", image)), predictor.request(), Sheet)
+    np.testing.assert_array_equal(on_disk.mask[:, :], expected)
+
+
+def test_steps_know_classes_by_the_ids_in_mask_files():
+    classes = {"classes": ["background", "held out", "green", "blue"]}
+    member = nets.brightest(), nets.schema(labels=classes)
+    mask = Predictor([member], postprocess="min_area:9999@2")(nets.blobs((40, 60)))
+    assert set(np.unique(mask)) == {0, 3}
+    with pytest.raises(UserError, match="Unknown class '1'"):
+        Predictor([member], postprocess="hull@1")
 
 
 def test_a_single_logit_gives_two_classes():

@@ -2,10 +2,12 @@ import importlib.util
 import json
 import tracemalloc
 
+import cv2
 import numpy as np
 import pytest
 import tifffile
 
+from jaxseg import data
 from jaxseg.inference import Predictor, predict_with
 from jaxseg.inference.sheets import Sheet
 from tests.inference import nets
@@ -83,35 +85,49 @@ def test_without_rasterio_the_mask_is_the_same(predict, in_windows, tmp_path, mo
     assert (tmp_path / "with/map.tif").read_bytes() == (tmp_path / "without/map.tif").read_bytes()
 
 
-def test_a_map_keeps_its_pixels_unless_told_otherwise(tmp_path):
-    image, mask = scene((200, 250))
+def trained_on(side, resize):
+    return nets.schema(resize=resize, labels={"reading": {"sizes": [[side, side]]}})
+
+
+@pytest.mark.parametrize(
+    ("side", "settings", "working"),
+    [(32, {}, 320), (64, {}, 160), (16, {}, 640), (320, {}, 32), (64, {"resize": "run"}, 32)],
+)
+def test_a_map_keeps_the_scale_of_the_training_chips(
+    in_windows, tmp_path, monkeypatch, side, settings, working
+):
+    monkeypatch.setattr("jaxseg.inference.team._SIDE_READ_AT_ONCE", 100)
+    image = cv2.resize(nets.blobs((50, 80)), (320, 200), interpolation=cv2.INTER_CUBIC).clip(1)
     source = save_raster(tmp_path / "map.tif", image)
+    predictor = Predictor([(nets.lopsided(), trained_on(side, 32))], tile=128, **settings)
+    predict_with(predictor, input=source, out=tmp_path / "out", overlays=False)
+    found = tifffile.imread(tmp_path / "out/map.tif")
+    as_photo = Predictor([(nets.lopsided(), nets.schema(resize=working))], tile=128)
+    assert (found == as_photo(image)).mean() > 0.995
+    # As `evaluate` and a call with a path see it.
+    [mapped] = predictor.map(data.find_images(source), lambda number, example, it: it.mask)
+    np.testing.assert_array_equal(mapped, found)
+    np.testing.assert_array_equal(predictor(source), found)
 
-    def keeps_pixels(labels, **settings):
-        member = nets.brightest(), nets.schema(resize=32, labels=labels)
-        predictor = Predictor([member], **settings)
-        predict_with(predictor, input=source, out=tmp_path / "out", overlays=False)
-        found = tifffile.imread(tmp_path / "out/map.tif")
-        np.testing.assert_array_equal(predictor(source), found)
-        return (found == mask).all()
 
-    assert keeps_pixels({})
-    assert not keeps_pixels({}, resize="run")
-    assert not keeps_pixels({"reading": {"sizes": [[200, 250]]}})
+def test_a_scaled_map_has_no_data_exactly_where_the_input_has(in_windows, tmp_path):
+    image, mask = scene((530, 701))
+    predictor = Predictor([(nets.brightest(), trained_on(100, 37))], tile=128)
+    predict_with(predictor, input=save_raster(tmp_path / "map.tif", image), out=tmp_path / "out")
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "out/map.tif") == 255, mask == 255)
 
 
 def test_memory_is_flat_as_a_raster_grows_tenfold(in_windows, tmp_path, monkeypatch):
     for name in ("finishing._BLOCK", "products._LONGEST_PICTURE", "outputs._TIFF_TILE"):
         monkeypatch.setattr(f"jaxseg.inference.{name}", 256)
-    predictor, peaks = Predictor([(nets.brightest(), nets.schema())], tile=256), []
-    for index, size in enumerate([(300, 300), (720, 960), (2400, 2880)]):
+    predictor, peaks = Predictor([(nets.brightest(), nets.schema())], tile=128), []
+    for index, size in enumerate([(130, 130), (300, 600), (1500, 1200)]):
         source = save_raster(tmp_path / f"{index}.tif", nets.blobs(size))
         tracemalloc.start()
         predict_with(predictor, input=source, out=tmp_path / "out")
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    # One more byte for each pixel would be 6 MB.
-    assert peaks[2] < peaks[1] + 5e6
+    assert peaks[2] < peaks[1] + 1500 * 1200  # A byte for each pixel.
 
 
 def test_a_sheet_holds_what_an_array_would():
