@@ -18,4 +18,5 @@ def run(args: argparse.Namespace) -> None:
 
     counts = convert(args.data, args.to, args.out, config=config)
     splits = ", ".join(f"{count:,} {split}" for split, count in counts.items() if split != "all")
-    print(f"Wrote {sum(counts.values()):,} images to {args.out}" + f" ({splits})" * bool(splits))
+    summary = f"Wrote {sum(counts.values()):,} images to {args.out}"
+    print(f"{summary} ({splits})" if splits else summary)

@@ -45,28 +45,30 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _lines(inspection: "Inspection") -> list[str]:
+    from jaxseg.data.problems import abridged
+
     counts = inspection.splits | {"unlabelled": inspection.unlabelled}
     splits = [f"{n:,} {'labelled' if name == 'all' else name}" for name, n in counts.items() if n]
     sizes = [f"{width}×{height} ({n:,})" for (height, width), n in inspection.sizes.items()]
-    others = f" and {len(sizes) - _SIZES_SHOWN:,} more" * (len(sizes) > _SIZES_SHOWN)
-    lines = [
-        f"Format  {inspection.format}",
-        f"Images  {inspection.images:,}: {', '.join(splits)}",
-        f"Sizes   {', '.join(sizes[:_SIZES_SHOWN])}{others}",
-        f"Bands   {len(inspection.bands)} of {inspection.dtype}: {', '.join(inspection.bands)}",
-    ]
+    lines = [f"Format  {inspection.format}", f"Images  {inspection.images:,}: {', '.join(splits)}"]
+    if sizes:
+        bands = f"{len(inspection.bands)} of {inspection.dtype}: {', '.join(inspection.bands)}"
+        lines += [f"Sizes   {abridged(sizes, _SIZES_SHOWN)}", f"Bands   {bands}"]
     if inspection.labels and inspection.classes:
-        total = max(1, sum(inspection.classes.values()))
-        width = max(map(len, ["ignored", *inspection.classes]))
-        lines += [f"Labels  {inspection.labels.describe()}", ""]
-        lines += [
-            f"{index:>4}  {name:<{width}}  {count:>15,}  {count / total:7.2%}"
-            for index, (name, count) in enumerate(inspection.classes.items())
-        ]
-        lines += [f"      {'ignored':<{width}}  {inspection.ignored:>15,}"] * bool(
-            inspection.ignored
-        )
+        lines += [f"Labels  {inspection.labels.describe()}", "", *_class_table(inspection)]
     lines += ["", f"Problems: {len(inspection.problems) or 'none'}"]
     lines += [f"  {problem.file}: {problem.reason}" for problem in inspection.problems]
-    # A file's name need not be valid Unicode.
-    return [line.encode(errors="replace").decode() for line in lines]
+    # A name may hold escape codes, or bytes that are no Unicode.
+    return ["".join(each if each.isprintable() else "?" for each in line) for line in lines]
+
+
+def _class_table(inspection: "Inspection") -> list[str]:
+    total = max(1, sum(inspection.classes.values()))
+    width = max(map(len, ["ignored", *inspection.classes]))
+    rows = [
+        f"{index:>4}  {name:<{width}}  {count:>15,}  {count / total:7.2%}"
+        for index, (name, count) in enumerate(inspection.classes.items())
+    ]
+    if inspection.ignored:
+        rows.append(f"      {'ignored':<{width}}  {inspection.ignored:>15,}")
+    return rows

@@ -20,6 +20,8 @@ class DataConfig:
     """Classes that are neither trained on nor scored."""
     validation_share: float = 0.1
     """The share of images set aside when the data has no validation split."""
+    split_seed: int = 0
+    """Chooses those images, and the folds. It is not `seed`, so that an ensemble's runs agree."""
     fold: int | None = bounded(None, 0)
     """Validate on this fold of the training images, counted from 0, and train on the others."""
     folds: int | None = bounded(None, 2, 1000)
@@ -57,7 +59,7 @@ class DataConfig:
     """Treat an image whose mask is missing as unlabelled, rather than stop."""
     skip_problems: bool = False
     """Leave out the files that `jaxseg inspect` finds fault with, rather than stop."""
-    cache_gb: float | None = None
+    cache_gb: float | None = bounded(None, 0)
     """Memory for decoded images, beyond which they go to disk. By default 40% of what is free."""
     mirror: str | None = None
     """The URL of a folder that holds the StreetHazards archives, in place of the authors' site."""

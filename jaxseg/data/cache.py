@@ -53,10 +53,9 @@ class Cache:
             self._entries[key] = [None if array is None else self._spill(array) for array in arrays]
 
     def get(self, key: Hashable) -> Arrays | None:
-        entry = self._entries.get(key)
-        return entry and [
-            self._load(part) if isinstance(part, _Spilled) else part for part in entry
-        ]
+        if (entry := self._entries.get(key)) is None:
+            return None
+        return [self._load(part) if isinstance(part, _Spilled) else part for part in entry]
 
     def forget(self, keys: Sequence[Hashable]) -> None:
         for key in keys:

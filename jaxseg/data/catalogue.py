@@ -4,7 +4,7 @@ import abc
 import functools
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from jaxseg.data.marks import Colour, Marks
@@ -41,11 +41,23 @@ class Item(abc.ABC):
         """The image's own files, where it has any."""
         return ()
 
+    @property
+    def is_tiff(self) -> bool:
+        return bool(self.paths) and self.paths[0].lower().endswith((".tif", ".tiff"))
+
+    @property
+    def may_lack_data(self) -> bool:
+        """Whether the image may have no-data, under which its mask's values mean nothing."""
+        return self.is_tiff or not self.paths
+
     @abc.abstractmethod
     def header(self) -> Header: ...
 
     @abc.abstractmethod
     def read(self, layout: Layout) -> Pair: ...
+
+    def renamed(self, name: str) -> "Item":
+        return self if name == self.name else replace(self, name=name)  # type: ignore[type-var]
 
     def encoded(self) -> bytes | None:
         """The bytes of the image's file, where it is one file."""
@@ -106,12 +118,19 @@ class Catalogue:
     """By a name in `SPLITS`, or `UNSPLIT`. Unlabelled items are among them."""
     classes: ClassList = field(default_factory=ClassList)
     problems: list[Problem] = field(default_factory=list)
+    advice: str = "Point at them with --config.data.images=FOLDER --config.data.masks=FOLDER."
+    """What to do if no labels were found."""
 
     def labelled(self, *splits: str) -> list[Item]:
         return [item for item in self.items(*splits) if item.label_file is not None]
 
     def unlabelled(self) -> list[Item]:
         return [item for item in self.items() if item.label_file is None]
+
+    def why_unlabelled(self) -> str:
+        """The end of a sentence about a data set in which no image has labels."""
+        found = "no labelled images" if self.items() else "no images"
+        return f"has {found} that jaxseg can find. {self.advice}"
 
     def items(self, *splits: str) -> Sequence[Item]:
         chosen = splits or (UNSPLIT, *SPLITS)

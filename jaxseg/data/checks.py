@@ -28,6 +28,11 @@ def tally_of(entries: Iterable[Entry]) -> Tally:
     return Tally.of((entry.label_file, entry.facts.mask) for entry in entries if entry.facts.mask)
 
 
+def unreadable(entries: Iterable[Entry]) -> list[Problem]:
+    """The problems that show before the masks' meaning is known."""
+    return list(dict.fromkeys(entry.facts.problem for entry in entries if entry.facts.problem))
+
+
 def sound(
     entries: Sequence[Entry], targets: dict[int, int] | None
 ) -> tuple[list[Entry], list[Problem]]:
@@ -38,7 +43,7 @@ def sound(
         if entry.facts.problem:
             problems.append(entry.facts.problem)
         elif unknown := [key for key in keys if key >= 0 and key not in (targets or ())]:
-            problems.append(Problem(entry.label_file, unknown_labels(unknown)))
+            problems.append(Problem(entry.label_file, unknown_labels(unknown, targets or ())))
         elif not _is_empty_block(entry, targets):
             kept.append(entry)
     return kept, list(dict.fromkeys(problems))
@@ -51,10 +56,10 @@ def _is_empty_block(entry: Entry, targets: dict[int, int] | None) -> bool:
 
 
 def duplicates(entries: Sequence[Entry]) -> list[tuple[Entry, Problem]]:
-    """The entries whose image is also in an earlier split."""
+    """The entries whose image is also in another split. Validation's copy is always among them."""
     first: dict[str, Entry] = {}
     found = []
-    for entry in entries:
+    for entry in sorted(entries, key=lambda entry: entry.split == "validation"):
         original = first.setdefault(entry.facts.digest, entry)
         if original.split != entry.split:
             reason = (

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import json
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -25,15 +25,18 @@ from jaxseg.data.labels import LabelMap, to_labels
 from jaxseg.data.meaning import decide
 from jaxseg.data.parallel import in_threads
 from jaxseg.data.pixels import Layout
-from jaxseg.data.problems import MAX_RECORD_BYTES, FileError, stop_or_warn
+from jaxseg.data.problems import MAX_RECORD_BYTES, FileError, stop_if_fatal, stop_or_warn
 from jaxseg.data.survey import Reader
 from jaxseg.errors import UserError, unknown
 from jaxseg.files import is_remote, write_atomically
 
 Target = Literal["folder", "tfrecord", "array_record"]
+Encode = Callable[[Entry], tuple[bytes, str, bytes | None]]
+"""Gives an image's content and suffix, and its mask's content."""
 
 _SHARD_EXAMPLES = 1024
 _UNLABELLED = "unlabelled"
+_FOLDERS = {UNSPLIT: "", "validation": "val"}
 
 
 def convert(
@@ -62,20 +65,14 @@ def convert(
         if to == "folder":
             write_class_list(staged, labels)
             for split, entries in splits.items():
-                _write_folder(
-                    staged / {UNSPLIT: "", "validation": "val"}.get(split, split), entries, encode
-                )
+                _write_folder(staged / _FOLDERS.get(split, split), entries, encode)
         elif records.record_kind(out.name) == to and len(splits) == 1 and not out.exists():
             (entries,) = splits.values()
             write_records(staged, _records(entries, encode, labels), to)
         else:
             staged.mkdir(parents=True, exist_ok=True)
             for split, entries in splits.items():
-                starts = range(0, len(entries), _SHARD_EXAMPLES)
-                for shard, start in enumerate(starts):
-                    suffix = f"-{shard:05d}-of-{len(starts):05d}" * (len(starts) > 1)
-                    part = _records(entries[start : start + _SHARD_EXAMPLES], encode, labels)
-                    write_records(staged / f"{split}.{to}{suffix}", part, to)
+                _write_shards(staged, split, entries, encode, labels, to)
     return {split: len(entries) for split, entries in splits.items()}
 
 
@@ -106,11 +103,9 @@ def write_tfrecord(
 def _checked(config: DataConfig, source: Any) -> tuple[dict[str, list[Entry]], Reader, LabelMap]:
     catalogue = open_catalogue(config, source)
     reader, entries = examine(catalogue, config)
-    if not config.skip_problems:
-        faults = [*catalogue.problems, *checks.sound(entries, None)[1]]
-        stop_or_warn([problem for problem in faults if problem.fatal], skip=False)
+    stop_if_fatal([*catalogue.problems, *checks.unreadable(entries)], skip=config.skip_problems)
     if not any(entry.facts.mask for entry in entries):
-        raise UserError(f"{config.path or 'The data'} has no labelled images.")
+        raise UserError(f"{config.path or 'The data'} {catalogue.why_unlabelled()}")
     labels = _without_ignored(
         decide(checks.tally_of(entries), catalogue.classes, config).holding_out(config)
     )
@@ -142,7 +137,9 @@ def _staged(out: epath.Path) -> Iterator[epath.Path]:
         yield staged
         staged.replace(out)
     finally:
-        staged.rmtree(missing_ok=True) if staged.is_dir() else staged.unlink(missing_ok=True)
+        if staged.is_dir():
+            staged.rmtree()
+        staged.unlink(missing_ok=True)
 
 
 def _encode(
@@ -168,7 +165,7 @@ def write_example(
         write_atomically(folder / "masks" / f"{name}.png", mask)
 
 
-def _write_folder(folder: epath.Path, entries: list[Entry], encode: Any) -> None:
+def _write_folder(folder: epath.Path, entries: list[Entry], encode: Encode) -> None:
     taken: set[str] = set()
     for entry, files in zip(entries, in_threads(encode, entries, "Writing"), strict=True):
         name = entry.task.item.name
@@ -178,7 +175,17 @@ def _write_folder(folder: epath.Path, entries: list[Entry], encode: Any) -> None
         write_example(folder, name, *files)
 
 
-def _records(entries: list[Entry], encode: Any, labels: LabelMap) -> Iterator[bytes]:
+def _write_shards(
+    folder: epath.Path, split: str, entries: list[Entry], encode: Encode, labels: LabelMap, to: str
+) -> None:
+    starts = range(0, len(entries), _SHARD_EXAMPLES)
+    for shard, start in enumerate(starts):
+        suffix = f"-{shard:05d}-of-{len(starts):05d}" if len(starts) > 1 else ""
+        part = _records(entries[start : start + _SHARD_EXAMPLES], encode, labels)
+        write_records(folder / f"{split}.{to}{suffix}", part, to)
+
+
+def _records(entries: list[Entry], encode: Encode, labels: LabelMap) -> Iterator[bytes]:
     notes = _notes([entry.task.item for entry in entries], labels)
     for entry, (image, _, mask) in zip(
         entries, in_threads(encode, entries, "Writing"), strict=True

@@ -60,7 +60,7 @@ def read_marks(file: str, content: bytes | None = None) -> Marks:
             return tiff_marks(tags, values, file)
         picture = _picture(stream, file)
         orientation = _header(picture).orientation
-        values = _deep_png(stream) if _is_deep_png(picture) else np.asarray(picture)
+        values = _deep_values(picture, stream) if _is_deep(picture) else np.asarray(picture)
         marks = to_marks(upright(values, orientation), file)
         if picture.mode == "P":
             colours = np.resize(picture.getpalette() or [0], (256, 3))
@@ -69,7 +69,7 @@ def read_marks(file: str, content: bytes | None = None) -> Marks:
 
 
 def tiff_marks(tags: tiff.Tags, values: np.ndarray, file: str) -> Marks:
-    marks = replace(to_marks(values, file), lossy=tags.lossy, grid=tags.header.grid)
+    marks = replace(to_marks(values, file), lossy=tags.lossy)
     if tags.colour_map is not None and values.dtype == np.uint8:
         marks = replace(marks, palette=colour_keys(np.resize(tags.colour_map, (256, 3))))
     if tags.no_data is not None and tags.no_data.is_integer() and abs(tags.no_data) < 2**32:
@@ -101,7 +101,8 @@ def _picture(stream: IO[bytes], file: str) -> Image.Image:
     try:
         picture = Image.open(stream, formats=_FORMATS)
     except UnidentifiedImageError:
-        raise FileError(file, "is unreadable: it is empty, damaged or no image.") from None
+        reason = "is unreadable: it is empty, damaged, or no PNG, JPEG, TIFF or the like."
+        raise FileError(file, reason) from None
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise FileError(file, f"is past the limit of {MAX_PIXELS:,} pixels.") from None
     check_size(file, (picture.height, picture.width), len(picture.getbands()))
@@ -113,24 +114,33 @@ def _header(picture: Image.Image) -> Header:
     orientation = Image.Image.getexif(picture).get(_EXIF_ORIENTATION, 1)
     orientation = orientation if orientation in range(1, 9) else 1
     size = picture.size if orientation >= 5 else picture.size[::-1]
-    deep = picture.mode.startswith(("I", "F")) or _is_deep_png(picture)
+    deep = picture.mode.startswith(("I", "F")) or _is_deep(picture)
     return Header((size[0], size[1]), not deep, int(orientation))
 
 
-def _is_deep_png(picture: Image.Image) -> bool:
-    """Pillow would cut a 16-bit PNG with several channels to 8 bits."""
-    tiles = getattr(picture, "tile", ())
-    return picture.format == "PNG" and any(";16" in str(tile.args) for tile in tiles)
+def _is_deep(picture: Image.Image) -> bool:
+    """Whether it has over 8 bits, which Pillow would cut from colours or stretch to 16."""
+    arguments = [tile.args for tile in getattr(picture, "tile", ())]
+    if picture.format == "PPM":
+        return any(isinstance(each, tuple) and each[-1] > 255 for each in arguments)
+    return picture.format == "PNG" and any(";16" in str(each) for each in arguments)
 
 
-def _deep_png(stream: IO[bytes]) -> np.ndarray:
+def _deep_values(picture: Image.Image, stream: IO[bytes]) -> np.ndarray:
     stream.seek(0)
-    return imagecodecs.png_decode(stream.read())
+    if picture.format == "PNG":
+        return imagecodecs.png_decode(stream.read())
+    if picture.format == "JPEG2000":
+        return imagecodecs.jpeg2k_decode(stream.read())
+    values = cv2.imdecode(np.frombuffer(stream.read(), np.uint8), cv2.IMREAD_UNCHANGED)
+    if values is None:
+        raise ValueError("it is truncated")
+    return values[..., ::-1] if values.ndim == 3 else values
 
 
 def _picture_values(picture: Image.Image, stream: IO[bytes]) -> np.ndarray:
-    if _is_deep_png(picture):
-        return _deep_png(stream)
+    if _is_deep(picture) or picture.format == "JPEG2000":  # Pillow does not tell the latter's bits.
+        return _deep_values(picture, stream)
     if picture.mode in ("P", "PA", "CMYK", "YCbCr"):
         picture.info.pop("transparency", None)
         picture = picture.convert("RGB")

@@ -34,19 +34,18 @@ def image_file(item: Item, layout: Layout | None = None) -> tuple[bytes, str]:
 
 def encode_image(pixels: Pixels) -> tuple[bytes, str]:
     values, bands = np.ascontiguousarray(pixels.values), pixels.bands
-    if (
-        pixels.header.photo
-        and values.dtype == np.uint8
-        and pixels.valid is None
-        and bands in (RGB, ("grey",))
-    ):
-        return imagecodecs.png_encode(values if bands == RGB else values[..., 0], level=2), ".png"
+    is_picture = pixels.header.photo and values.dtype == np.uint8 and bands in (RGB, ("grey",))
+    if is_picture and pixels.valid is None:
+        return _png(values if bands == RGB else values[..., 0]), ".png"
     descriptions = "".join(
         f'<Item name="DESCRIPTION" sample="{band}" role="description">'
         f"{html.escape(name).encode('ascii', 'xmlcharrefreplace').decode()}</Item>"
         for band, name in enumerate(pixels.names)
     )
-    tags = [(tiff.GDAL_METADATA, "s", 0, f"<GDALMetadata>{descriptions}</GDALMetadata>", True)]
+    tags = pixels.header.grid.tags() if pixels.header.grid else []
+    if descriptions:
+        metadata = f"<GDALMetadata>{descriptions}</GDALMetadata>"
+        tags.append((tiff.GDAL_METADATA, "s", 0, metadata, True))
     buffer = io.BytesIO()
     with tifffile.TiffWriter(buffer) as writer:
         writer.write(
@@ -55,7 +54,7 @@ def encode_image(pixels: Pixels) -> tuple[bytes, str]:
             planarconfig="contig" if len(bands) > 1 else None,
             compression="zlib",
             metadata=None,
-            extratags=tags * bool(descriptions),
+            extratags=tags,
         )
         if pixels.valid is not None:
             writer.write(pixels.valid, photometric="mask", subfiletype=4, metadata=None)
@@ -82,10 +81,12 @@ def encode_values(marks: Marks) -> bytes:
     keys, buffer = marks.keys, io.BytesIO()
     if keys.max() >= COLOUR:
         colours = np.array([colour_of(key) for key in keys.tolist()], np.uint8)
-        return imagecodecs.png_encode(marks.paint(colours), level=2)
+        return _png(marks.paint(colours))
     if keys.min() >= 0 and keys.max() < 2**16:
-        return imagecodecs.png_encode(
-            marks.paint(keys.astype(np.min_scalar_type(keys.max()))), level=2
-        )
+        return _png(marks.paint(keys.astype(np.min_scalar_type(keys.max()))))
     tifffile.imwrite(buffer, marks.paint(keys), compression="zlib")
     return buffer.getvalue()
+
+
+def _png(values: np.ndarray) -> bytes:
+    return bytes(imagecodecs.png_encode(values, level=2))

@@ -11,7 +11,16 @@ import numpy as np
 from jaxseg.data import decoding, geo
 from jaxseg.data.catalogue import Item, Pair, check_same_size, read_once
 from jaxseg.data.marks import Marks
-from jaxseg.data.pixels import Header, Layout, Pixels, Window, band_name, conform, upright
+from jaxseg.data.pixels import (
+    Header,
+    Layout,
+    Pixels,
+    Window,
+    band_name,
+    conform,
+    upright,
+    without_no_data,
+)
 from jaxseg.data.problems import FileError
 from jaxseg.data.resizing import resize_image, resize_mask
 
@@ -111,6 +120,7 @@ class FileItem(Item):
             pixels = self._stack(
                 [geo.read_pixels(file, reference, Layout(), window) for file in self.files]
             )
+        pixels = replace(pixels, header=header.crop(window))
         if self.labels is None:
             marks = None
         elif self.labels.file.lower().endswith(_WINDOWED_LABELS):
@@ -128,10 +138,15 @@ class FileItem(Item):
         if any(band.values.shape[-1] != 1 for band in bands):
             raise FileError(self.file, "should hold one file for each band, but one has several.")
         masks = [band.valid for band in bands if band.valid is not None]
-        valid = np.logical_or.reduce(masks) if len(masks) == len(bands) else None
+        # A dark pixel may reach the no-data value 0 in one band, but none reaches NaN or -9999.
+        if bands[0].values.dtype.kind == "u":
+            valid = np.logical_or.reduce(masks) if len(masks) == len(bands) else None
+        else:
+            valid = np.logical_and.reduce(masks) if masks else None
         matches = [BAND_FILE.fullmatch(posixpath.basename(file)) for file in self.files]
         names = tuple(band_name(match[1]) for match in matches if match)
         values = np.concatenate([band.values for band in bands], axis=-1)
+        values, valid = without_no_data(values, valid=valid)
         return Pixels(values, bands[0].header._replace(photo=False), valid, names)
 
 

@@ -21,7 +21,7 @@ _warnings_lock = threading.Lock()
 
 def require(file: str, *modules: str) -> None:
     if not all(map(importlib.util.find_spec, modules)):
-        raise FileError(file, "needs the `geo` extra to be read: pip install 'jaxseg[geo]'.")
+        raise FileError(file, "needs the `geo` extra: in jaxseg's folder, pip install '.[geo]'.")
 
 
 @contextlib.contextmanager

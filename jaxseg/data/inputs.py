@@ -19,6 +19,8 @@ from jaxseg.data.splits import ItemSplit
 from jaxseg.data.survey import Reader, Task
 from jaxseg.errors import UserError
 
+_UNREAD_PHOTOS = (".heic", ".heif", ".avif")
+
 
 def find_images(path: epath.PathLike, schema: Schema | None = None) -> ItemSplit:
     """The image at `path`, or those in and below it. A folder of band files is one image.
@@ -64,9 +66,16 @@ def _images_below(tree: listing.Tree) -> list[FileItem]:
         if not (has_image_folder and places[folder].role in ("mask", "other"))
         for stem, files in folders.images_in(tree, folder)
     ]
+    # Listed so that they are named as unreadable, unless a converted copy lies beside them.
+    readable = {name for name, _ in found}
+    for folder, file in tree.files(*_UNREAD_PHOTOS):
+        if (name := posixpath.join(folder, posixpath.splitext(file)[0])) not in readable:
+            found.append((name, (tree.path(folder, file),)))
     # Such as a.jpg and a.png, whose outputs would overwrite each other.
     uses = collections.Counter(name.casefold() for name, _ in found)
     return [
-        FileItem(name + posixpath.splitext(files[0])[1] * (uses[name.casefold()] > 1), files)
+        FileItem(
+            name + posixpath.splitext(files[0])[1] if uses[name.casefold()] > 1 else name, files
+        )
         for name, files in found
     ]

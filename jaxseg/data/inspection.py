@@ -14,7 +14,7 @@ from jaxseg.data.labels import LabelMap
 from jaxseg.data.meaning import decide
 from jaxseg.data.parallel import Hosts, in_threads
 from jaxseg.data.problems import FileError, Problem
-from jaxseg.data.splits import WHOLE_BLOCK, Block, ItemSplit, cut, size_of, whole_of
+from jaxseg.data.splits import WHOLE_BLOCK, Block, ItemSplit, cut, size_of, spread, whole_of
 from jaxseg.data.survey import Reader, Task, survey
 from jaxseg.errors import UserError
 
@@ -64,11 +64,7 @@ class Inspection:
 def examine(catalogue: Catalogue, config: DataConfig) -> tuple[Reader, list[Entry]]:
     """Surveys every image, labelled or not, keeping none. Very large rasters are read in blocks."""
     listed = [(split, item) for split in (UNSPLIT, *SPLITS) for item in catalogue.items(split)]
-    rasters = [
-        item
-        for _, item in listed
-        if item.paths and item.paths[0].lower().endswith((".tif", ".tiff"))
-    ]
+    rasters = [item for _, item in listed if item.is_tiff]
     sizes = dict(zip(rasters, in_threads(size_of, rasters, "Measuring"), strict=True))
     plan = [
         (split, Task(part))
@@ -82,7 +78,7 @@ def examine(catalogue: Catalogue, config: DataConfig) -> tuple[Reader, list[Entr
 def inspect_data(config: DataConfig, source: Any = None) -> Inspection:
     catalogue = open_catalogue(config, source)
     if not catalogue.items() and not catalogue.problems:
-        raise UserError(f"{config.path} holds no images, labels or records that jaxseg can read.")
+        raise UserError(f"{config.path or 'The data'} {catalogue.why_unlabelled()}")
     reader, entries = examine(catalogue, config)
     labels, problems = _labels(catalogue, entries, config)
     counted = labels.with_ids() if labels else LabelMap((), {})
@@ -104,7 +100,7 @@ def inspect_data(config: DataConfig, source: Any = None) -> Inspection:
         classes={name: counts[index] for index, name in enumerate(shown)},
         ignored=counts[IGNORE] if labels else 0,
         problems=problems,
-        samples=checks.serve(labelled[:: -(-len(labelled) // _SAMPLES) or 1], reader, targets),
+        samples=checks.serve(spread(labelled, _SAMPLES), reader, targets),
     )
 
 
@@ -112,9 +108,9 @@ def _labels(
     catalogue: Catalogue, entries: list[Entry], config: DataConfig
 ) -> tuple[LabelMap | None, list[Problem]]:
     if not any(entry.facts.mask for entry in entries):
-        reason = "has no labelled images. To point at masks, pass --config.data.masks=FOLDER."
-        lacking = not catalogue.labelled() and not any(each.fatal for each in catalogue.problems)
-        return LabelMap((), {}), [Problem(config.path or "data", reason)] * lacking
+        if catalogue.labelled() or any(each.fatal for each in catalogue.problems):
+            return LabelMap((), {}), []
+        return LabelMap((), {}), [Problem(config.path or "data", catalogue.why_unlabelled())]
     try:
         return decide(checks.tally_of(entries), catalogue.classes, config).holding_out(config), []
     except FileError as error:

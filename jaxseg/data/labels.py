@@ -1,8 +1,9 @@
 """The mapping from mask values to classes: applied to masks, printed, and stored with a run."""
 
 import collections
+import json
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,37 @@ from jaxtyping import Int16
 from jaxseg.config import DataConfig
 from jaxseg.data.example import ANOMALY, IGNORE, KNOWN, Schema
 from jaxseg.data.marks import Colour, Marks, key_text, parse_key
-from jaxseg.data.problems import FileError
+from jaxseg.data.problems import FileError, abridged
 from jaxseg.errors import UserError, unknown
 
 _VERSION = 1
 _SPECIAL = {IGNORE: "ignored", ANOMALY: "anomaly", KNOWN: "no anomaly"}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a run's masks were read, by which evaluation recognises others like them."""
+
+    mask_encoding: str = "auto"
+    mask_values: dict[str, str] = field(default_factory=dict)
+    snap_to: tuple[str, ...] = ()
+    stated_values: bool = False
+    """Whether the format or a class list gave each class's value."""
+    sizes: tuple[tuple[int, int], ...] = ()
+    """The usual heights and widths of the training images."""
+
+    def had_options(self, config: DataConfig) -> bool:
+        return (config.mask_encoding, config.mask_values) == (self.mask_encoding, self.mask_values)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Reading":
+        return cls(
+            mask_encoding=stored.get("mask_encoding", "auto"),
+            mask_values=stored.get("mask_values", {}),
+            snap_to=tuple(stored["snap_to"]),
+            stated_values=stored.get("stated_values", False),
+            sizes=tuple((height, width) for height, width in stored["sizes"]),
+        )
 
 
 @dataclass(frozen=True)
@@ -31,8 +58,7 @@ class LabelMap:
     """False when the class names were made up from the values."""
     drawn: bool = False
     """Whether labels are shapes with names, so that their values mean nothing elsewhere."""
-    reading: dict[str, Any] = field(default_factory=dict)
-    """How the run's masks were read, and the usual sizes of its images."""
+    reading: Reading = Reading()
 
     @property
     def predicted(self) -> tuple[str, ...]:
@@ -80,11 +106,9 @@ class LabelMap:
             if place < 0:
                 return _SPECIAL[place]
             name = self.classes[place]
-            return (
-                name
-                + " (anomaly)" * (name in self.anomalies)
-                + " (ignored)" * (name in self.ignored)
-            )
+            if name in self.anomalies:
+                return f"{name} (anomaly)"
+            return f"{name} (ignored)" if name in self.ignored else name
 
         keys = collections.defaultdict(list)
         for key, place in sorted(self.values.items()):
@@ -94,9 +118,7 @@ class LabelMap:
             for place in sorted(keys, key=lambda place: (place in (IGNORE, ANOMALY), place))
             if place >= 0 or not self.drawn
         ]
-        return ", ".join(entries[:most]) + f" and {len(entries) - most} more" * (
-            len(entries) > most
-        )
+        return abridged(entries, most)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -107,7 +129,7 @@ class LabelMap:
             "ignored": list(self.ignored),
             "named": self.named,
             "drawn": self.drawn,
-            "reading": self.reading,
+            "reading": json.loads(json.dumps(asdict(self.reading))),  # Tuples become lists.
         }
 
     @classmethod
@@ -126,7 +148,7 @@ class LabelMap:
             ignored=tuple(stored["ignored"]),
             named=stored["named"],
             drawn=stored["drawn"],
-            reading=stored["reading"],
+            reading=Reading.from_json(stored["reading"]),
         )
 
 
@@ -137,13 +159,14 @@ def to_labels(marks: Marks, targets: dict[int, int], file: str) -> Int16[np.ndar
     labels = marks.paint(np.array(table, np.int16))
     if labels.min() == missing:
         keys = np.unique(marks.keys[marks.indices[labels == missing]])
-        raise FileError(file, unknown_labels(keys.tolist()))
+        raise FileError(file, unknown_labels(keys.tolist(), targets))
     return labels
 
 
-def unknown_labels(keys: list[int]) -> str:
-    listed = ", ".join(map(key_text, sorted(keys)[:8])) + ", …" * (len(keys) > 8)
-    return (
-        f"has unknown labels, outside the classes: {listed}. Correct the mask, or name the value: "
-        f"--config.data.mask_values={key_text(min(keys))}=ignore."
-    )
+def unknown_labels(keys: list[int], known: Collection[int]) -> str:
+    first = min(keys)
+    advice = f"Correct the mask, or pass --config.data.mask_values={key_text(first)}=ignore."
+    if len(keys) == 1 and 0 in known and first - 1 in known and first < 255:
+        advice += " If the class list leaves out the background, add that as its first line."
+    listed = abridged([key_text(key) for key in sorted(keys)], 8)
+    return f"has unknown labels, outside the classes: {listed}. {advice}"

@@ -35,7 +35,6 @@ class Marks:
     """For a palette image, the key of each index's colour."""
     no_data: int | None = None
     lossy: bool = False
-    grid: tuple[Any, ...] | None = None
 
     def histogram(self, where: Bool[np.ndarray, "height width"] | None = None) -> np.ndarray:
         """The number of pixels at each place in `keys`."""

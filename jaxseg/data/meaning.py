@@ -37,6 +37,8 @@ def decide(tally: Tally, stated: ClassList, config: DataConfig) -> LabelMap:
         given = tuple(dict.fromkeys(name for name in explicit.values() if name != "ignore"))
         if explicit and not stated.names and not keys:
             labels = LabelMap(given, {})
+        elif given and not stated.names and keys == [0]:
+            labels = LabelMap(("background",), {0: 0})
         else:
             labels = _infer(tally, keys, stated, config.mask_encoding)
     labels = _with_explicit(labels, explicit)
@@ -90,53 +92,74 @@ def _void(tally: Tally, keys: list[int], named: int) -> set[int]:
 
 
 def _numbers(keys: list[int], stated: ClassList, tally: Tally) -> LabelMap:
-    names, count = stated.names, len(stated.names)
-    if by_colour := _listed_greys(keys, stated):
-        return by_colour
+    """Masks of plain numbers, whose highest possible one may be a class or may mean ignore."""
     top = 65535 if 65535 in keys else 255
     small = [key for key in keys if key != top]
-    # A stray value in a few 0/255 masks must not turn their second class into "ignore".
-    strays = 1 not in small and 2 * sum(tally.files[key] for key in small if key) < tally.files[top]
-    if count <= 2 and top in keys and (small in ([], [0]) or (strays and count)):
+    labels = _listed_greys(keys, stated)
+    if len(stated.names) <= 2:
+        labels = labels or _binary(small, top, top in keys, stated.names, tally)
+    if stated.names:
+        labels = labels or _by_place_in_list(keys, small, top, stated, tally)
+    if labels:
+        return labels
+    largest = max(small, default=0)
+    far_apart = largest >= 32 and 4 * len(small) < largest < 255
+    if top in keys and (far_apart or _are_strays(small, top, tally)):
+        example = ",".join(f"{key}={'ignore' if key == top else 'NAME'}" for key in keys[:8])
+        raise FileError(
+            tally.first_file[largest],
+            f"masks hold {_listed(keys)}, which is ambiguous: {top} may be a class or mean ignore. "
+            f"Pass {_OPTION}mask_encoding=distinct to make each a class, or "
+            f"{_OPTION}mask_values={example}.",
+        )
+    few_gaps = 0 in small and len(small) > 2 and largest < 2 * len(small)
+    if not stated.names and (largest <= 1 or few_gaps):
+        return _ids(keys, stated, tally)
+    labels = _in_order(keys if largest > top else small, stated.names, tally)
+    return replace(labels, values={top: IGNORE} | labels.values)
+
+
+def _are_strays(small: list[int], top: int, tally: Tally) -> bool:
+    """A stray value in a few 0/255 masks must not turn their second class into "ignore"."""
+    return 1 not in small and 2 * sum(tally.files[key] for key in small if key) < tally.files[top]
+
+
+def _binary(
+    small: list[int], top: int, has_top: bool, names: tuple[str, ...], tally: Tally
+) -> LabelMap | None:
+    if has_top and (small in ([], [0]) or (names and _are_strays(small, top, tally))):
         return _two_classes(names, {0: 0, top: 1})
-    if count <= 2 and small == [0, 1] and top == 255 in keys and not tally.one_beside_255:
+    if has_top and top == 255 and small == [0, 1] and not tally.one_beside_255:
         raise FileError(
             tally.first_file[255],
             f"uses 255 where other masks use 1. Pass {_OPTION}mask_encoding=binary if both mean "
             "the object, or =ids if 255 means ignore.",
         )
-    if count == 1 and len(small) <= 2 and small[:1] == [0]:
+    if len(names) == 1 and len(small) <= 2 and 0 in small:  # The list names only the object.
         return _two_classes(names, {top: IGNORE, 0: 0, max(small[-1], 1): 1})
-    largest = max(small, default=0)
-    if count and largest < count:
-        return _ids(keys, stated, tally)
-    spread = largest >= 32 and 4 * len(small) < largest < 255
-    if count:
-        if largest == count and 0 not in small:
-            ids = {top: IGNORE} | {index + 1: index for index in range(count)}
-            return LabelMap(names, ids, stated.colours)
-        if sum(key < count for key in small) > 1 or count not in (len(keys), len(small)):
-            return _ids(keys, stated, tally)  # The values past the list are unknown labels.
-        if len(keys) == count:
-            return _in_order(keys, names, tally)
-    if top in keys and (spread or strays):
-        example = ",".join(f"{key}={'ignore' if key == top else 'NAME'}" for key in keys[:8])
-        raise FileError(
-            tally.first_file[largest],
-            f"masks hold {_listed(keys)}, which is ambiguous: 255 may be a class or mean ignore. "
-            f"Pass {_OPTION}mask_encoding=distinct to make each a class, or "
-            f"{_OPTION}mask_values={example}.",
-        )
-    if not count and (largest <= 1 or (0 in small and len(small) > 2 and largest < 2 * len(small))):
-        return _ids(keys, stated, tally)
-    labels = _in_order(keys if top == 255 < largest else small, names, tally)
-    return replace(labels, values={top: IGNORE} | labels.values)
+    return None
+
+
+def _by_place_in_list(
+    keys: list[int], small: list[int], top: int, stated: ClassList, tally: Tally
+) -> LabelMap | None:
+    """None if the values fit the list only once `top` is left out."""
+    count, largest = len(stated.names), max(small, default=0)
+    if largest == count and 0 not in small:
+        from_one = {top: IGNORE} | {index + 1: index for index in range(count)}
+        return LabelMap(stated.names, from_one, stated.colours)
+    within = sum(key < count for key in small)
+    if largest < count or within > 1 or count not in (len(keys), len(small)):
+        return _ids(keys, stated, tally)  # Any values past the list are unknown labels.
+    return _in_order(keys, stated.names, tally) if len(keys) == count else None
 
 
 def _listed_greys(keys: list[int], stated: ClassList) -> LabelMap | None:
-    """Grey masks read by a class list's colours, if those explain them and ids do not."""
+    """Grey masks read by a class list's colours, if those are all grey or ids do not fit."""
     listed = {key: place for place, key in enumerate(colour_keys(stated.colours).tolist())}
-    if set(keys) <= listed.keys() and max(keys, default=0) >= len(stated.names) > 0:
+    if not listed or not set(keys) <= listed.keys():
+        return None
+    if max(listed) < COLOUR or max(keys, default=0) >= len(stated.names):
         return LabelMap(stated.names, listed, stated.colours)
     return None
 
@@ -160,9 +183,8 @@ def _ids(keys: list[int], stated: ClassList, tally: Tally) -> LabelMap:
 def _two_classes(names: tuple[str, ...], values: dict[int, int]) -> LabelMap:
     if len(names) > 2:
         raise UserError(f"Binary masks have two classes, but {len(names)} are named.")
-    classes = ("background", "foreground")[: 2 - len(names)] + names
-    if names == ("background",):
-        classes = ("background", "foreground")
+    usual = ("background", "foreground")
+    classes = usual if names in ((), usual[:1]) else (usual[0], *names)[-2:]
     return LabelMap(classes, values, named=bool(names))
 
 
@@ -193,11 +215,8 @@ def _colours(keys: list[int], stated: ClassList, tally: Tally) -> LabelMap:
     distinctive = sum(key >= COLOUR for key in keys) >= 3
     for table in (standard_classes.CITYSCAPES, standard_classes.STREETHAZARDS):
         labels = _by_table(table)
-        if (
-            distinctive
-            and labels.values.keys() >= set(keys)
-            and len(names) in (0, len(table.names))
-        ):
+        fits = labels.values.keys() >= set(keys) and len(names) in (0, len(table.names))
+        if distinctive and fits:
             return replace(labels, classes=names, anomalies=()) if names else labels
     voc = colour_keys(standard_classes.VOC_COLOURS).tolist()
     count = len(names) or len(standard_classes.VOC_NAMES)
@@ -245,7 +264,7 @@ def _with_explicit(labels: LabelMap, explicit: dict[int, str]) -> LabelMap:
         key: IGNORE if name == "ignore" else classes.index(name) for key, name in explicit.items()
     }
     colours = () if added else labels.colours
-    anomalies = labels.anomalies + ("anomaly",) * ("anomaly" in added)
+    anomalies = (*labels.anomalies, "anomaly") if "anomaly" in added else labels.anomalies
     return replace(
         labels, classes=classes, values=labels.values | values, colours=colours, anomalies=anomalies
     )
@@ -258,11 +277,13 @@ def _refuse_blended(tally: Tally, keys: list[int], stated: ClassList) -> None:
     if file is None and len(thin) < 3:
         return
     cause = "was saved as JPEG" if file else "is antialiased or was resized smoothly"
-    raise FileError(
-        file or tally.first_file[thin[0]],
+    reason = (
         f"{cause}, which blends labels: masks hold {len(keys):,} values. Export them as PNG with "
-        f"hard edges, or list the true values: {_OPTION}snap_to={_listed(tally.peaks(), ',', 32)}.",
+        f"hard edges, or list the true values: {_OPTION}snap_to={_listed(tally.peaks(), ',', 32)}."
     )
+    if file is None:
+        reason += f" If each value is a class, pass {_OPTION}mask_encoding=distinct."
+    raise FileError(file or tally.first_file[thin[0]], reason)
 
 
 def _made_up(keys: Sequence[int]) -> tuple[str, ...]:
@@ -272,4 +293,5 @@ def _made_up(keys: Sequence[int]) -> tuple[str, ...]:
 
 
 def _listed(keys: Sequence[int], separator: str = ", ", most: int = 12) -> str:
-    return separator.join([*map(key_text, keys[:most]), *["…"] * (len(keys) > most)])
+    shown = separator.join(map(key_text, keys[:most]))
+    return f"{shown}{separator}…" if len(keys) > most else shown

@@ -2,12 +2,13 @@
 
 import re
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Num
 
-from jaxseg.data.problems import FileError
+from jaxseg.data.grids import Grid
+from jaxseg.data.problems import FileError, abridged
 
 RGB = ("red", "green", "blue")
 _BAND_ALIASES = {
@@ -43,8 +44,11 @@ class Header(NamedTuple):
     """Whether it is an 8-bit picture and no TIFF, so that its scale is arbitrary."""
     orientation: int = 1
     """The EXIF orientation that was applied."""
-    grid: tuple[Any, ...] | None = None
-    """The GeoTIFF tags that place it on the ground."""
+    grid: Grid | None = None
+
+    def crop(self, window: Window) -> "Header":
+        grid = self.grid and self.grid.shifted(window.top, window.left)
+        return self._replace(size=(window.height, window.width), grid=grid)
 
 
 class Layout(NamedTuple):
@@ -70,7 +74,8 @@ class Pixels:
 
     def crop(self, window: Window) -> "Pixels":
         valid = None if self.valid is None else self.valid[window.slices].copy()
-        return replace(self, values=self.values[window.slices].copy(), valid=valid)
+        values = self.values[window.slices].copy()
+        return replace(self, values=values, header=self.header.crop(window), valid=valid)
 
 
 def band_name(text: str) -> str:
@@ -137,8 +142,8 @@ def conform(pixels: Pixels, layout: Layout, file: str) -> Pixels:
 
 
 def describe_bands(bands: tuple[str, ...], dtype: str | None) -> str:
-    names = ", ".join(bands[:12]) + ", …" * (len(bands) > 12)
-    return f"{len(bands)} band{'s' * (len(bands) > 1)} ({names})" + f" of {dtype}" * bool(dtype)
+    text = f"{len(bands)} {'band' if len(bands) == 1 else 'bands'} ({abridged(bands, 12)})"
+    return f"{text} of {dtype}" if dtype else text
 
 
 def _mismatch(pixels: Pixels, layout: Layout, file: str) -> FileError:

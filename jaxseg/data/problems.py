@@ -70,15 +70,23 @@ def check_size(file: str, size: tuple[int, int], bands: int = 1, itemsize: int =
         )
 
 
-def stop_or_warn(problems: Sequence[Problem], *, skip: bool) -> None:
-    """Raises for the first fatal problem, unless told to `skip`, and logs the rest."""
+def abridged(texts: Sequence[str], most: int) -> str:
+    shown = ", ".join(texts[:most])
+    return f"{shown} and {len(texts) - most:,} more" if len(texts) > most else shown
+
+
+def stop_if_fatal(problems: Sequence[Problem], *, skip: bool) -> None:
+    """Raises for the first fatal problem, unless told to `skip`."""
     fatal = [problem for problem in problems if problem.fatal]
     if fatal and not skip:
-        more = f"{len(fatal) - 1:,} more problems: `jaxseg inspect` lists them. " * (len(fatal) > 1)
-        raise UserError(
-            f"{fatal[0].file}: {fatal[0].reason}\n"
-            f"{more}To leave such files out, pass --config.data.skip_problems=true."
-        )
+        advice = "To leave such files out, pass --config.data.skip_problems=true."
+        if len(fatal) > 1:
+            advice = f"{len(fatal) - 1:,} more problems: `jaxseg inspect` lists them. {advice}"
+        raise UserError(f"{fatal[0].file}: {fatal[0].reason}\n{advice}")
+
+
+def stop_or_warn(problems: Sequence[Problem], *, skip: bool) -> None:
+    stop_if_fatal(problems, skip=skip)
     for problem in problems[:_PROBLEMS_LOGGED]:
         logger.warning("%s: %s%s", problem.file, problem.reason, " Left out." * problem.fatal)
     if len(problems) > _PROBLEMS_LOGGED:

@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from jaxtyping import Int16
@@ -18,6 +19,8 @@ from jaxseg.data.pixels import Header, Layout, Window
 from jaxseg.data.problems import MAX_RASTER_PIXELS, FileError
 from jaxseg.data.resizing import working_size
 from jaxseg.data.survey import Reader, Task
+
+T = TypeVar("T")
 
 WHOLE_BLOCK = 4096
 """Images that are not trained on are cut when over twice this long, to bound memory."""
@@ -52,10 +55,6 @@ class ItemSplit:
         return [task.item.paths for task in self._tasks]
 
     @functools.cached_property
-    def label_paths(self) -> list[str | None]:
-        return [task.item.label_file for task in self._tasks]
-
-    @functools.cached_property
     def sizes(self) -> list[tuple[int, int]]:
         """An image whose header is unreadable has size (0, 0), and raises when it is indexed."""
         sizes = self._sizes or list(in_threads(size_of, self.items, "Measuring"))
@@ -82,17 +81,21 @@ class ItemSplit:
     def mask(self, index: int) -> Int16[np.ndarray, "height width"] | None:
         """An example's labels. The image is decoded only if it may have no-data, as TIFFs can."""
         item, resize = self._tasks[index]
-        photo = item.paths and not item.paths[0].lower().endswith((".tif", ".tiff"))
-        if resize or not photo or self._reader.cache is not None:
+        if resize or item.may_lack_data or self._reader.cache is not None:
             return self[index].mask
         marks = self._reader.marks(item)
-        return marks and self._labels(item, marks, None)
+        return None if marks is None else self._labels(item, marks, None)
 
     def _labels(self, item: Item, marks: Marks, valid: np.ndarray | None) -> np.ndarray:
         if valid is not None:  # Whatever a mask holds where the image has no data is no label.
             indices = np.where(valid, marks.indices, np.int32(len(marks.keys)))
             marks = Marks(indices, np.append(marks.keys, UNMARKED))
         return to_labels(marks, self._targets, item.label_file or item.file)
+
+
+def spread(items: list[T], most: int) -> list[T]:
+    """Up to `most` of the items, from all over the list."""
+    return items[:: math.ceil(len(items) / most) or 1]
 
 
 def size_of(item: Item) -> tuple[int, int]:

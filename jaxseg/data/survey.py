@@ -87,6 +87,8 @@ class Reader:
         return Facts(None, size, layout, digest_of(pixels.values), _moments(image, valid), mask)
 
     def examine_mask(self, task: Task) -> Facts:
+        if task.item.may_lack_data:
+            return self.examine(task)
         try:
             marks = self.marks(task.item)
         except FileError as error:

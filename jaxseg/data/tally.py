@@ -46,6 +46,12 @@ class Tally:
     def keys(self) -> list[int]:
         return sorted(self.pixels)
 
+    @property
+    def second_value(self) -> int | None:
+        """Of masks that hold only 0 and one other value, and perhaps 255 for what is ignored."""
+        keys = [key for key in self.keys if key != 255 or len(self.pixels) == 2]
+        return keys[1] if len(keys) == 2 and keys[0] == 0 else None
+
     def blended_keys(self) -> list[int]:
         """Values that occur only along edges, if there are enough to show antialiasing."""
         if any(255 < key < 65535 for key in self.pixels):  # 16-bit ids, which no editor blends.

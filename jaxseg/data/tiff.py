@@ -9,12 +9,12 @@ from typing import IO, NamedTuple
 import numpy as np
 import tifffile
 
+from jaxseg.data.grids import Grid
 from jaxseg.data.pixels import RGB, Header, Layout, Pixels, band_name, upright, without_no_data
 from jaxseg.data.problems import MAX_BANDS, FileError, check_size
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _ORIENTATION, GDAL_METADATA, _GDAL_NO_DATA = 274, 42112, 42113
-_GRID_TAGS = (33550, 33922, 34264, 34735)  # Scale, tie point, matrix, coordinate system.
 
 # It logs what it then raises, and that is reported with the file's name.
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)
@@ -73,12 +73,12 @@ def to_pixels(tags: Tags, values: np.ndarray, valid: np.ndarray | None, layout: 
 
 def _drops_alpha(values: np.ndarray, layout: Layout) -> bool:
     """GDAL and tifffile tag any fourth band as alpha unless told not to, so ask the pixels."""
-    if layout.bands:
-        return len(layout.bands) != values.shape[-1]
+    if len(layout.bands) == values.shape[-1]:
+        return False
     last = values[..., -1]
     clear = np.count_nonzero(last == 0)
     opaque = np.count_nonzero(np.isin(last, (1,) if last.dtype.kind == "f" else (255, 65535)))
-    return clear + opaque >= last.size * (0.8 if clear and opaque else 1)
+    return bool(clear + opaque >= last.size * (0.8 if clear and opaque else 1))
 
 
 def _plane_axes(series: tifffile.TiffPageSeries) -> tuple[int, int]:
@@ -100,14 +100,13 @@ def _tags(tiff: tifffile.TiffFile) -> Tags:
     height, width = (series.shape[axis] for axis in _plane_axes(series))
     bands = math.prod(series.shape) // (height * width)
     orientation = int(page.tags.valueof(_ORIENTATION, 1))
-    grid = tuple(page.tags.valueof(code) for code in _GRID_TAGS)
     size = (width, height) if orientation in (5, 6, 7, 8) else (height, width)
     no_data = page.tags.valueof(_GDAL_NO_DATA)
     colour_map = page.colormap if page.photometric == tifffile.PHOTOMETRIC.PALETTE else None
     if colour_map is not None:
         colour_map = (colour_map.T >> (8 if colour_map.max() > 255 else 0)).astype(np.uint8)
     return Tags(
-        header=Header(size, False, orientation, grid if any(grid[:3]) else None),
+        header=Header(size, False, orientation, Grid.of(page)),
         bands=bands,
         names=_band_names(page.tags.valueof(GDAL_METADATA, ""), min(bands, MAX_BANDS)),
         no_data=None if no_data is None else float(no_data),

@@ -16,15 +16,15 @@ from jaxseg.data import checks, folds
 from jaxseg.data.cache import Cache
 from jaxseg.data.catalogue import UNSPLIT, Catalogue, Item
 from jaxseg.data.checks import Entry
-from jaxseg.data.example import Schema
+from jaxseg.data.example import Schema, Split
 from jaxseg.data.formats import open_catalogue
-from jaxseg.data.labels import LabelMap
+from jaxseg.data.labels import LabelMap, Reading
 from jaxseg.data.meaning import decide
 from jaxseg.data.parallel import Hosts
 from jaxseg.data.pixels import Header, describe_bands
-from jaxseg.data.problems import Problem, stop_or_warn
+from jaxseg.data.problems import Problem, abridged, stop_if_fatal, stop_or_warn
 from jaxseg.data.resizing import choose_resize
-from jaxseg.data.splits import WHOLE_BLOCK, ItemSplit, cut, header_of, whole_of
+from jaxseg.data.splits import WHOLE_BLOCK, ItemSplit, cut, header_of, spread, whole_of
 from jaxseg.data.survey import Facts, Reader, Task, pooled_moments, survey
 from jaxseg.errors import UserError
 
@@ -39,9 +39,9 @@ _ENOUGH_IMAGES = 5
 @dataclass(frozen=True)
 class TrainingData:
     schema: Schema
-    train: ItemSplit
+    train: Split
     """At the working resolution."""
-    validation: ItemSplit
+    validation: Split
     """At label size. Empty only when nothing can be spared."""
     test: ItemSplit | None
     unlabelled: ItemSplit | None
@@ -55,7 +55,6 @@ class TrainingData:
 def prepare_training(
     config: DataConfig,
     *,
-    seed: int,
     longest_side: int,
     source: Any = None,
     share: tuple[int, int] = (0, 1),
@@ -73,14 +72,12 @@ def prepare_training(
         raise UserError(f"data.validation_share is {config.validation_share}; use 0 to below 1.")
     hosts = Hosts(*share, gather)
     catalogue = open_catalogue(config, source)
-    if not config.skip_problems:
-        stop_or_warn([problem for problem in catalogue.problems if problem.fatal], skip=False)
-    plan, resize, block = _plan(catalogue, config, seed, longest_side, hosts)
+    stop_if_fatal(catalogue.problems, skip=config.skip_problems)
+    plan, resize, block = _plan(catalogue, config, longest_side, hosts)
     reader = Reader.of(config, Cache(config.cache_gb))
     reader, facts = survey(reader, [task for _, task in plan], hosts)
     entries = [Entry(*planned, each) for planned, each in zip(plan, facts, strict=True)]
-    if not config.skip_problems:
-        stop_or_warn(checks.sound(entries, None)[1], skip=False)
+    stop_if_fatal(checks.unreadable(entries), skip=config.skip_problems)
 
     labels = decide(checks.tally_of(entries), catalogue.classes, config).holding_out(config)
     targets = labels.targets()
@@ -90,10 +87,11 @@ def prepare_training(
     pixels = checks.class_pixels(train, targets, len(labels.predicted))
     _check_trainable(labels, pixels, config)
     if not validation:
-        train, validation = _spare(train, reader, config, seed, hosts)
+        train, validation = _spare(train, reader, config, hosts)
         pixels = checks.class_pixels(train, targets, len(labels.predicted))
 
-    schema = _schema(train, labels, reader, config, resize, block)
+    labels = replace(labels, reading=_reading(train, catalogue, config))
+    schema = _schema(train, labels, reader, resize, block)
     _log(catalogue, schema, labels, train, validation, test)
     unlabelled = [Task(item) for item in catalogue.unlabelled()]
     return TrainingData(
@@ -109,13 +107,13 @@ def prepare_training(
 
 
 def _plan(
-    catalogue: Catalogue, config: DataConfig, seed: int, longest_side: int, hosts: Hosts
+    catalogue: Catalogue, config: DataConfig, longest_side: int, hosts: Hosts
 ) -> tuple[list[tuple[str, Task]], int | None, int]:
     """Chooses the working resolution, the blocks and the validation images from headers alone."""
     train, validation, test = _training_splits(catalogue, config)
     if config.fold is not None:
         validation, test = [], []
-    sample = train[:: -(-len(train) // _HEADERS_SAMPLED)]
+    sample = spread(train, _HEADERS_SAMPLED)
     headers = dict(zip(sample, _headers(sample, hosts), strict=True))
     resize = choose_resize(config, [each for each in headers.values() if each], longest_side)
     block = BLOCK
@@ -139,7 +137,7 @@ def _plan(
     validation, test = blocks(validation, WHOLE_BLOCK), blocks(test, WHOLE_BLOCK)
     if not validation:
         train = train if len(train) >= _ENOUGH_IMAGES else blocks(train, block)
-        aside = folds.validation_indices(train, config, seed)
+        aside = folds.validation_indices(train, config, config.split_seed)
         validation = blocks([train[index] for index in sorted(aside)], block)
         train = [item for index, item in enumerate(train) if index not in aside]
     plan = [("train", Task(item, resize)) for item in blocks(train, block)]
@@ -156,7 +154,7 @@ def _training_splits(catalogue: Catalogue, config: DataConfig) -> list[list[Item
         return splits
     where = config.path or "The data"
     if not any(splits):
-        raise UserError(f"{where} has no labelled images. `jaxseg inspect` shows what was found.")
+        raise UserError(f"{where} {catalogue.why_unlabelled()}")
     if all(splits[1:]):
         raise UserError(f"{where} has validation and test splits, but no labelled train split.")
     logger.warning("%s has no train split, so training uses the only split that it has.", where)
@@ -180,21 +178,22 @@ def _without_duplicates(
         for split in ("train", "validation", "test")
     )
     problems = [
-        problem._replace(
-            reason=problem.reason + " Left out of validation." * (id(entry) in dropped)
-        )
+        problem._replace(reason=f"{problem.reason} Left out of validation.")
+        if id(entry) in dropped
+        else problem
         for entry, problem in repeated
     ]
     return train, validation, test, problems
 
 
 def _spare(
-    train: list[Entry], reader: Reader, config: DataConfig, seed: int, hosts: Hosts
+    train: list[Entry], reader: Reader, config: DataConfig, hosts: Hosts
 ) -> tuple[list[Entry], list[Entry]]:
     """Sets images aside after all, when those meant for validation were of no use."""
     distinct = list({entry.facts.digest: entry for entry in train}.values())
-    aside = folds.validation_indices([entry.task.item for entry in distinct], config, seed)
-    tasks = [Task(distinct[index].task.item) for index in sorted(aside)]
+    items = [entry.task.item for entry in distinct]
+    aside = folds.validation_indices(items, config, config.split_seed)
+    tasks = [Task(items[index]) for index in sorted(aside)]
     facts = hosts.map(reader.examine, tasks, "Reading", Facts.revive)
     digests = {each.digest for each in facts}
     validation = [Entry("validation", *each) for each in zip(tasks, facts, strict=True)]
@@ -212,25 +211,24 @@ def _check_trainable(labels: LabelMap, pixels: np.ndarray, config: DataConfig) -
             f"No training pixel of {where} has a class. Masks hold: {labels.describe()}."
         )
     if absent := [name for name, count in zip(labels.predicted, pixels, strict=True) if not count]:
-        listed = ", ".join(absent[:8]) + f" and {len(absent) - 8} more" * (len(absent) > 8)
-        logger.warning("No training image shows: %s.", listed)
+        logger.warning("No training image shows: %s.", abridged(absent, 8))
+
+
+def _reading(train: Sequence[Entry], catalogue: Catalogue, config: DataConfig) -> Reading:
+    sizes = collections.Counter(entry.facts.size for entry in train).most_common(8)
+    return Reading(
+        mask_encoding=config.mask_encoding,
+        mask_values=config.mask_values,
+        snap_to=config.snap_to,
+        stated_values=bool(catalogue.classes.values),
+        sizes=tuple(size for size, _ in sizes),
+    )
 
 
 def _schema(
-    train: Sequence[Entry],
-    labels: LabelMap,
-    reader: Reader,
-    config: DataConfig,
-    resize: int | None,
-    block: int,
+    train: Sequence[Entry], labels: LabelMap, reader: Reader, resize: int | None, block: int
 ) -> Schema:
     mean, std = pooled_moments([entry.facts for entry in train])
-    sizes = collections.Counter(entry.facts.size for entry in train).most_common(8)
-    reading = {
-        "by_colour": reader.by_colour,
-        "snap_to": list(config.snap_to),
-        "sizes": [list(size) for size, _ in sizes],
-    }
     return Schema(
         classes=labels.predicted,
         bands=reader.layout.bands,
@@ -239,17 +237,15 @@ def _schema(
         std=std,
         resize=resize,
         colours=labels.predicted_colours,
-        labels=replace(labels, reading=reading).to_json(),
+        labels=labels.to_json(),
         block=block,
     )
 
 
 def _fingerprint(train: Sequence[Entry], validation: Sequence[Entry], labels: LabelMap) -> str:
-    content = [
-        [entry.split, entry.facts.digest, entry.facts.mask and entry.facts.mask.digest]
-        for entry in (*train, *validation)
-    ]
-    used = sorted({key for entry in (*train, *validation) for key in entry.facts.mask.keys})  # type: ignore[union-attr]
+    masked = [(entry, mask) for entry in (*train, *validation) if (mask := entry.facts.mask)]
+    content = [[entry.split, entry.facts.digest, mask.digest] for entry, mask in masked]
+    used = sorted({key for _, mask in masked for key in mask.keys})
     meaning = [labels.classes, [labels.values.get(key) for key in used]]
     return xxhash.xxh3_128_hexdigest(json.dumps([content, meaning]).encode())
 

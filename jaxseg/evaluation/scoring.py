@@ -35,7 +35,7 @@ def score(predictions: epath.PathLike, data: Any, *, track: str = "obstacle") ->
     start_runtime()
     config, source = data_config(data)
     masks, maps = _find(predictions)
-    chosen = datasets.open_for_evaluation(config, None, source=source, has_anomaly_maps=bool(maps))
+    chosen = datasets.open_for_evaluation(config, None, source=source)
     examples, classes = chosen.examples, chosen.schema.classes
     if maps and not chosen.has_anomalies:
         logger.warning(

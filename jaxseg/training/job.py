@@ -155,7 +155,6 @@ class Job:
             self._read = None  # Frees the last set's memory first.
             prepared = data.prepare_training(
                 config.data,
-                seed=config.seed,
                 longest_side=longest_side,
                 source=self._source,
                 share=sharding.host_share(),

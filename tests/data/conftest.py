@@ -51,9 +51,9 @@ class Workshop:
     def config(self, folder="", **settings):
         return DataConfig(path=str(self.root / folder), **settings)
 
-    def train(self, folder="", *, seed=0, longest_side=640, **settings):
+    def train(self, folder="", *, longest_side=640, **settings):
         config = self.config(folder, **settings)
-        return data.prepare_training(config, seed=seed, longest_side=longest_side)
+        return data.prepare_training(config, longest_side=longest_side)
 
     def read(self, folder="", schema=None, **settings):
         config = self.config(folder, **{"split": "all"} | settings)

@@ -19,6 +19,8 @@ LAYOUTS = [
     ("{n}.jpg", "masks/{n}.jpg.png"),
     ("images/img_{n}.png", "masks/mask_{n}.png"),
     ("images/site{n}/0.png", "masks/site{n}/0.png"),
+    ("images/y/{n}.png", "masks/y/{n}.png"),
+    ("{split}/x/{n}.png", "{split}/y/{n}.png"),
     ("case{n}/image.png", "case{n}/mask.png"),
     ("Kvasir-SEG/images/{n}.png", "Kvasir-SEG/masks/{n}.png"),
     ("X_{split}_Input/{n}.png", "X_{split}_GroundTruth/{n}_segmentation.png"),
@@ -139,3 +141,23 @@ def test_find_images_keeps_subfolders_and_survives_a_bad_file(shop):
     with pytest.raises(UserError, match=r"bad\.png"):
         images[0]
     assert images[3].image.shape == (12, 16, 3)
+    for name in ("b/x.heic", "b/y.heic"):
+        shop.write(name, b"\0\0\0\x18ftypheic")
+    assert data.find_images(shop.root / "b").names == ["x", "y"]
+
+
+def test_a_repeated_name_never_takes_another_folders_mask(shop):
+    for name in ("images/a/0.png", "images/c/0.png"):
+        shop.write(name, shop.image())
+    for name in ("masks/b/0.png", "masks/c/0.png"):
+        shop.write(name, shop.stripes([0, 1]))
+    assert shop.read(allow_unlabelled=True).examples.names == ["c/0"]
+
+
+def test_only_the_scored_split_must_have_all_its_masks(shop):
+    for split in ("val", "test"):
+        shop.pairs(*[shop.stripes([0, 1])] * 2, folder=split)
+    (shop.root / "test/masks/1.png").unlink()
+    assert len(shop.read(split="validation").examples) == 2
+    with pytest.raises(UserError, match=r"test/images/1\.png.*mask is missing"):
+        shop.read(split="test")

@@ -26,7 +26,7 @@ def chips(tmp_path):
 
 
 def validation(path, **settings):
-    read = prepare_training(DataConfig(path=str(path), **settings), seed=0, longest_side=64)
+    read = prepare_training(DataConfig(path=str(path), **settings), longest_side=64)
     assert sorted([*read.train.names, *read.validation.names]) == list(PLACES)
     return "".join(sorted(read.validation.names))
 

@@ -1,7 +1,11 @@
 import numpy as np
 import pytest
 
+import jaxseg
 from jaxseg import data
+from jaxseg.data import decoding, inspection
+from jaxseg.data.encoding import encode_image
+from jaxseg.data.pixels import Layout, Window
 from jaxseg.errors import UserError
 
 rasterio = pytest.importorskip("rasterio")
@@ -109,3 +113,53 @@ def test_one_large_raster_is_validated_on_separate_blocks(shop, labels):
     np.testing.assert_array_equal(uses, image[..., 0] > 0)
     read = data.open_for_evaluation(shop.config(), prepared.schema, trained_on=prepared.trained_on)
     assert read.examples.names == prepared.validation.names != []
+
+
+@pytest.mark.parametrize(
+    ("ids", "listed"),
+    [((0, 1), "water\nforest"), ((1, 2), "water\nforest"), (("1", "2"), "1 water\n2 forest")],
+)
+def test_polygon_ids_are_named_by_the_class_list(shop, ids, listed):
+    raster(shop, "scene.tif", shop.image((20, 30)))
+    shapes = [box(0, 0, 5, 5), box(10, 10, 15, 15)]
+    shop.write("labels.geojson", geojson(shapes, [{"class": each} for each in ids]))
+    shop.write("classes.txt", listed)
+    read = shop.read()
+    labels = read.examples[0].mask[[2, 12], [2, 12]]
+    assert [read.schema.classes[label] for label in labels] == ["water", "forest"]
+
+
+def test_polygon_ids_that_fit_a_list_in_two_ways_are_refused(shop):
+    raster(shop, "scene.tif", shop.image((20, 30)))
+    shop.write("labels.geojson", geojson([box(0, 0, 5, 5)], [{"class": 1}]))
+    with pytest.raises(UserError, match="whether 'water' is 0 or 1"):
+        shop.read(classes=("water", "forest"))
+
+
+@pytest.mark.parametrize("block", [4096, 8])
+def test_convert_keeps_stacked_bands_and_blocks_in_place(shop, monkeypatch, block):
+    monkeypatch.setattr(inspection, "WHOLE_BLOCK", block)
+    fine = shop.image((16, 24), 1, np.uint16)
+    raster(shop, "a/images/x/B01.tif", shop.image((8, 12), 1, np.uint16), metres=20)
+    raster(shop, "a/images/x/B04.tif", fine)
+    raster(shop, "a/masks/x.tif", shop.stripes([0, 1], (16, 24)))
+    jaxseg.convert(shop.root / "a", "folder", shop.root / "b")
+    written = sorted((shop.root / "b/images").iterdir())
+    assert len(written) == (6 if block == 8 else 1)
+    for file in written:
+        with rasterio.open(file) as part, rasterio.open(shop.root / "a/images/x/B04.tif") as whole:
+            assert (part.crs, part.res) == (whole.crs, whole.res)
+            ground = whole.read(1, window=whole.window(*part.bounds))
+            np.testing.assert_array_equal(part.read(2), ground)
+
+
+def test_a_part_of_a_rotated_raster_keeps_its_place(shop):
+    transform = rasterio.Affine(8, 6, WEST, 6, -8, NORTH)
+    shape = {"height": 9, "width": 9, "count": 1, "dtype": "uint8"}
+    crs = "+proj=laea +lat_0=50.5 +lon_0=7.25 +ellps=GRS80"
+    with rasterio.open(shop.root / "a.tif", "w", crs=crs, transform=transform, **shape) as file:
+        file.write(np.ones((1, 9, 9), np.uint8))
+    pixels = decoding.read_pixels(f"{shop.root}/a.tif", Layout()).crop(Window(2, 3, 4, 4))
+    with rasterio.open(shop.write("b.tif", encode_image(pixels)[0])) as part:
+        assert part.transform == transform @ transform.translation(3, 2)
+        assert part.crs.to_dict()["lon_0"] == 7.25

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import jaxseg
 from jaxseg.data import ANOMALY, IGNORE, KNOWN
 from jaxseg.data.formats.class_lists import read_class_list
 from jaxseg.errors import UserError
@@ -168,3 +169,48 @@ def test_an_anomaly_only_set_is_never_scored_as_classes(shop):
     read = follow_the_error(shop, folder="b", schema=shop.train("a").schema)
     assert runs(read.examples[0].mask) == [KNOWN, ANOMALY]
     assert read.has_anomalies and not read.has_classes
+
+
+@pytest.mark.parametrize("folder", ["road_anomaly", "road_anomaly/train"])
+def test_no_folder_name_makes_a_set_one_of_anomalies(shop, folder):
+    shop.pairs(shop.stripes([0, 1, 2, 3, 4]), folder="a")
+    shop.pairs(shop.stripes([0, 2]), folder=folder)
+    with pytest.raises(UserError, match="mask_encoding=anomalies"):
+        shop.read("road_anomaly", shop.train("a").schema)
+
+
+def test_a_runs_own_options_reuse_its_mapping(shop):
+    shop.pairs(shop.stripes([0, 128, 255]), folder="train")
+    shop.pairs(shop.stripes([0, 128]), folder="test")
+    schema = shop.train(mask_encoding="distinct").schema
+    read = shop.read("test", schema, mask_encoding="distinct")
+    assert runs(read.examples[0].mask) == [0, 1]
+
+
+def test_train_ids_are_not_read_as_the_label_ids_that_the_run_saw(shop):
+    shop.write("a/leftImg8bit/x_leftImg8bit.png", shop.image())
+    shop.write("a/gtFine/x_gtFine_labelIds.png", shop.stripes([7, 8, 23]))
+    schema = shop.train("a").schema
+    shop.pairs(shop.stripes([0, 1, 7]), folder="b")
+    shop.write("b/classes.txt", "\n".join(schema.classes))
+    assert runs(shop.read("b", schema).examples[0].mask) == [0, 1, 7]
+
+
+def test_a_converted_set_scores_as_the_original(shop):
+    shop.pairs(shop.stripes([1, 2, 3]), folder="a/train")
+    shop.pairs(shop.stripes([2, 3]), folder="a/val")
+    jaxseg.convert(shop.root / "a", "folder", shop.root / "b")
+    read = shop.read("b", shop.train("a").schema, split="validation")
+    assert runs(read.examples[0].mask) == [1, 2]
+
+
+def test_a_list_that_lacks_the_background_is_told_so(shop):
+    shop.pairs(shop.stripes([0, 1, 2]))
+    with pytest.raises(UserError, match="leaves out the background"):
+        shop.read(classes=("cat", "dog"))
+    assert runs(shop.read(classes=("bg", "cat", "dog")).examples[0].mask) == [0, 1, 2]
+
+
+def test_naming_one_of_two_values(shop):
+    shop.pairs(shop.stripes([0, 255]))
+    assert shop.read(mask_values={"255": "cloud"}).schema.classes == ("background", "cloud")

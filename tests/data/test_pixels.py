@@ -118,3 +118,42 @@ for path in ("pixels", "bands", "json", "a.tfrecord"):
         [sys.executable, "-c", script], cwd=shop.root, capture_output=True, text=True
     )
     assert result.stdout.split() == ["True"] * 4, result.stderr
+
+
+@pytest.mark.parametrize("bands", [1, 3])
+@pytest.mark.parametrize("kind", ["jp2", "ppm"])
+def test_other_deep_formats_keep_every_bit(shop, kind, bands):
+    image = shop.image((40, 48), bands, np.uint16) // 2
+    if kind == "jp2":  # Sentinel-2's have 15 bits.
+        content = imagecodecs.jpeg2k_encode(image.squeeze(), reversible=True, bitspersample=15)
+    else:
+        content = (
+            f"P{6 if bands == 3 else 5} 48 40 32767\n".encode() + image.astype(">u2").tobytes()
+        )
+    np.testing.assert_array_equal(data.read_image(shop.write(f"a.{kind}", content)).image, image)
+
+
+def test_a_fourth_band_is_not_dropped_to_fit_a_run(shop):
+    shop.pairs(shop.stripes([0, 1]))
+    tifffile.imwrite(shop.root / "nir.tif", shop.image(bands=4))  # Which tags it as alpha.
+    with pytest.raises(UserError, match="has 4 bands"):
+        data.read_image(shop.root / "nir.tif", shop.train().schema)
+
+
+def test_nan_in_one_band_file_is_no_data(shop):
+    bands = np.ones((2, 4, 4), np.float32)
+    bands[1, 0] = np.nan
+    for name, band in zip(("B02", "B03"), bands, strict=True):
+        tifffile.imwrite(shop.write(f"a/{name}.tif", b""), band)
+    np.testing.assert_array_equal(data.read_image(shop.root / "a").valid, np.isfinite(bands[1]))
+
+
+def test_what_masks_hold_under_no_data_counts_nowhere(shop):
+    for split in ("train", "test"):
+        image = shop.image().astype(np.float32)
+        image[:, :4] = np.nan
+        tifffile.imwrite(shop.write(f"{split}/images/a.tif", b""), image, photometric="rgb")
+        shop.write(f"{split}/masks/a.png", shop.stripes([0, 1, 2, 3]))
+    for schema in (shop.train().schema, None):
+        mask = shop.read(schema=schema, split="test").examples[0].mask
+        np.testing.assert_array_equal(mask, shop.stripes([-1, 0, 1, 2], dtype=int))

@@ -69,7 +69,9 @@ def test_the_working_resolution_comes_from_the_data(shop, size, suffix, resize):
 def test_evaluation_takes_what_the_run_did_not_train_on(shop):
     shop.pairs(*[shop.stripes([0, 1])] * 10)
     prepared = shop.train(validation_share=0.3)
-    assert prepared.validation.names != shop.train(validation_share=0.3, seed=1).validation.names
+    assert (
+        prepared.validation.names != shop.train(validation_share=0.3, split_seed=1).validation.names
+    )
     read = data.open_for_evaluation(shop.config(), prepared.schema, trained_on=prepared.trained_on)
     assert read.examples.names == prepared.validation.names and len(read.examples) == 3
     everything = shop.train(validation_share=0)
@@ -97,9 +99,7 @@ def test_hosts_share_the_checks_and_agree(shop, decoded):
             barrier.wait()
             return shares
 
-        return data.prepare_training(
-            shop.config(), seed=0, longest_side=8, share=(index, 2), gather=gather
-        )
+        return data.prepare_training(shop.config(), longest_side=8, share=(index, 2), gather=gather)
 
     with ThreadPoolExecutor(2) as pool:
         results = list(pool.map(host, range(2)))
@@ -128,6 +128,14 @@ def test_a_python_users_own_data(shop):
         {"train": pairs, "val": [(shop.image(), masks[0])]},
     ):
         config = DataConfig(validation_share=0)
-        prepared = data.prepare_training(config, seed=0, longest_side=64, source=source)
+        prepared = data.prepare_training(config, longest_side=64, source=source)
         np.testing.assert_array_equal([example.image for example in prepared.train], images)
         np.testing.assert_array_equal(prepared.train[0].mask, shop.stripes([0, 1, -1], dtype=int))
+
+
+def test_a_test_image_is_left_out_of_validation(shop):
+    for split in ("train", "val", "test"):
+        shop.pairs(*[shop.stripes([0, 1])] * 2, folder=split)
+    shutil.copy(shop.root / "test/images/1.png", shop.root / "val/images/0.png")
+    prepared = shop.train()
+    assert (prepared.validation.names, prepared.test.names) == (["1"], ["0", "1"])

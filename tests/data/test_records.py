@@ -135,7 +135,7 @@ def test_streethazards_downloads_through_its_builder(shop, tfds_folder, capfd):
     assert_same(downloaded, shop.read("tree"))
     printed = capfd.readouterr()
     assert "Dl Size" in printed.err and not printed.out
-    prepared = data.prepare_training(config, seed=0, longest_side=64)  # The server is gone.
+    prepared = data.prepare_training(config, longest_side=64)  # The server is gone.
     assert len(prepared.schema.classes) == 13
     assert np.unique(prepared.test[0].mask).tolist() == [data.ANOMALY, 0]
 
@@ -147,7 +147,7 @@ def test_offline_it_says_what_to_pass_instead(tfds_folder):
             path="tfds:streethazards", mirror=f"http://127.0.0.1:{closed.getsockname()[1]}"
         )
         with pytest.raises(UserError, match="--data FOLDER"):
-            data.prepare_training(config, seed=0, longest_side=64)
+            data.prepare_training(config, longest_side=64)
 
 
 @pytest.mark.parametrize("kind", ["image", "tensor"])

@@ -93,7 +93,7 @@ def test_the_new_set_keeps_good_masks_and_repairs_the_rest(cleaned):
 @pytest.mark.parametrize("fold", [None, 0, 1])
 def test_pseudo_labels_never_enter_validation(cleaned, path, fold):
     config = DataConfig(path=str(cleaned[0] / path), fold=fold, folds=2)
-    read = prepare_training(config, seed=0, longest_side=64)
+    read = prepare_training(config, longest_side=64)
     assert read.schema.classes == ("ground", "box")
     assert sum("pseudo/" in name for name in read.train.names) == 4
     assert len(read.validation) and not any("pseudo" in name for name in read.validation.names)
@@ -132,7 +132,7 @@ def test_with_no_validation_split_it_sets_whole_good_groups_aside(copy):
     assert aside not in {places.get(file.stem) for file in (new / "train/masks").rglob("*.png")}
     assert ",=" not in (new / "metadata.csv").read_text()
     config = DataConfig(path=str(new), fold=0, folds=3, group_by="site")
-    names = prepare_training(config, seed=0, longest_side=64).validation.names
+    names = prepare_training(config, longest_side=64).validation.names
     assert len({places[name] for name in names}) == 1
 
 

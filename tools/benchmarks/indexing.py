@@ -78,8 +78,8 @@ def reading(root: Path) -> Iterator[Row]:
 
     config = DataConfig(path=str(root), resize="none", validation_share=0)
     peer, work = median_seconds(decode_all, 3), f"{FRAMES} PNG pairs of 1280x720"
-    first = median_seconds(lambda: prepare_training(config, seed=0, longest_side=1280), 3)
+    first = median_seconds(lambda: prepare_training(config, longest_side=1280), 3)
     yield Row(f"decode, check and cache {work}", first, peer, "OpenCV decoding alone, in threads")
-    train = prepare_training(config, seed=0, longest_side=1280).train
+    train = prepare_training(config, longest_side=1280).train
     later = median_seconds(lambda: [example.name for example in train], 3)
     yield Row(f"a later epoch of {work}", later, peer, "OpenCV decoding alone, in threads")

@@ -18,14 +18,16 @@ from jaxseg.data.marks import Colour, colour_keys
 from jaxseg.data.problems import MAX_CLASSES, FileError, blame
 from jaxseg.files import write_atomically, write_json
 
+_SUPERVISELY = "obj_class_to_machine_color.json"
 CLASS_FILES = (
     *("classes.txt", "class_names.txt", "labels.txt", "labelmap.txt", "label_names.txt"),
     *("label_colors.txt", "classes.csv", "_classes.csv", "class_dict.csv", "label_class_dict.csv"),
-    *("classes.json", "id2label.json"),
+    *("class_dict_seg.csv", "labels_class_dict.csv", "classes.json", "id2label.json"),
+    _SUPERVISELY,
 )
 _COLUMNS = {
     "name": ("name", "class", "label", "classname", "classnames", "labelname", "category"),
-    "id": ("id", "index", "value", "pixelvalue", "classid", "labelid"),
+    "id": ("id", "idx", "index", "value", "pixelvalue", "classid", "labelid"),
     "red": ("r", "red"),
     "green": ("g", "green"),
     "blue": ("b", "blue"),
@@ -44,7 +46,10 @@ _LINES = [
         (_COLOUR, _NAME),
         (_ID + r"[.)]?", _NAME),
     )
-] + [re.compile(rf"{_NAME}\s*[\t,;:=]\s*{_ID}")]
+] + [
+    re.compile(rf"{_NAME}:{_COLOUR}:[^:]*:[^:]*"),  # CVAT's, with parts and actions.
+    re.compile(rf"{_NAME}\s*[\t,;:=]\s*{_ID}"),
+]
 
 
 class _Row(NamedTuple):
@@ -88,7 +93,9 @@ def write_class_list(folder: epath.Path, labels: LabelMap) -> None:
     names = labels.classes
     plain = all(re.fullmatch(r"[^\W\d][\w/.-]*( [^\W\d][\w/.-]*)*", name) for name in names)
     # Beside two classes, a 255 could be taken for the second unless the list rules that out.
-    if plain and not labels.anomalies and len(names) > 2:
+    # A run that read the original's values would take a plain list's masks for the same.
+    same_ids = all(key == place or place < 0 for key, place in labels.values.items())
+    if plain and same_ids and not labels.anomalies and len(names) > 2:
         write_atomically(folder / "classes.txt", "".join(f"{name}\n" for name in names))
     else:
         write_json(folder / "classes.json", classes_to_json(labels))
@@ -101,8 +108,9 @@ def classes_to_json(labels: LabelMap) -> dict[str, Any]:
         | ({"anomaly": True} if name in labels.anomalies else {})
         for index, name in enumerate(labels.classes)
     ]
-    void = [{"id": 255 if len(rows) <= 255 else 65535, "name": "ignore"}] * bool(labels.values)
-    return {"version": 1, "classes": rows + void}
+    if labels.values:
+        rows.append({"id": 255 if len(rows) <= 255 else 65535, "name": "ignore"})
+    return {"version": 1, "classes": rows}
 
 
 def classes_from_json(content: Any, file: str) -> ClassList:
@@ -111,8 +119,10 @@ def classes_from_json(content: Any, file: str) -> ClassList:
 
 def read_class_list(file: str) -> ClassList:
     with blame(file, "a list of classes"):
-        is_json = file.lower().endswith(".json")
-        return _class_list(_json_rows(read_json(file)) if is_json else _text_rows(file), file)
+        rows = _json_rows(read_json(file)) if file.lower().endswith(".json") else _text_rows(file)
+        if file.endswith(_SUPERVISELY) and all(row.colour != (0, 0, 0) for row in rows):
+            rows.insert(0, _Row("_background_", colour=(0, 0, 0)))
+        return _class_list(rows, file)
 
 
 def _class_list(rows: list[_Row], file: str) -> ClassList:
@@ -138,7 +148,7 @@ def _class_list(rows: list[_Row], file: str) -> ClassList:
     values |= {row.id: IGNORE for row in void if row.id is not None}
     complete = len(colours) == len(places) == len(set(colour_keys(list(colours.values()))))
     anomalies = tuple(row.name for row in rows if row.anomaly)
-    return ClassList(tuple(places), values, tuple(colours.values()) * complete, anomalies)
+    return ClassList(tuple(places), values, tuple(colours.values()) if complete else (), anomalies)
 
 
 def _is_void(row: _Row) -> bool:
@@ -150,16 +160,8 @@ def _is_void(row: _Row) -> bool:
 def _text_rows(file: str) -> list[_Row]:
     lines = [line.strip() for line in read_lines(file)]
     lines = [line for line in lines if line.strip(",;\t ") and not re.match(r"#( |$)|sep=.$", line)]
-    for start, line in enumerate(lines[:5]):
-        for delimiter in ",;\t|":
-            columns = _columns(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
-            wide = file.lower().endswith(".csv") and delimiter in line
-            lone_column = file.lower().endswith(".csv") and not re.search(r"[,;\t|]", line)
-            if "name" in columns and (len(columns) > 1 or lone_column or wide):
-                table = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
-                return [_row({key: cells[at] for key, at in columns.items()}) for cells in table]
-            if len(columns) > 1:
-                raise FileError(file, "has no column of class names. Head one `name`.")
+    if (rows := _table_rows(lines, file)) is not None:
+        return rows
     # A form counts only if every line has it, so that a name such as `4 wheeler` stays whole.
     for form in _LINES:
         if lines and all(matches := [form.fullmatch(line) for line in lines]):
@@ -170,6 +172,26 @@ def _text_rows(file: str) -> list[_Row]:
         odd = next((line for line in lines if not any(f.fullmatch(line) for f in _LINES)), lines[0])
         raise FileError(file, f"has ids or colours, but the line {odd!r} is unlike the others.")
     return [_row({"name": line.rstrip(",;")}) for line in lines]
+
+
+def _table_rows(lines: list[str], file: str) -> list[_Row] | None:
+    """The rows below a header, which may come after a title. None if there is no header."""
+    is_csv = file.lower().endswith(".csv")
+    for start, line in enumerate(lines[:5]):
+        for delimiter in [each for each in ",;\t|" if each in line] or [","]:
+            header, *table = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+            columns = _columns(header)
+            if "name" in columns and (len(columns) > 1 or is_csv):
+                return [_table_row(cells, columns, len(header)) for cells in table]
+            if len(columns) > 1:
+                raise FileError(file, "has no column of class names. Head one `name`.")
+    return None
+
+
+def _table_row(cells: list[str], columns: dict[str, int], width: int) -> _Row:
+    if len(cells) <= max(columns.values()) or any(cells[width:]):
+        raise ValueError(f"the row {cells} does not have the header's {width} columns")
+    return _row({key: cells[at] for key, at in columns.items()})
 
 
 def _columns(header: list[str]) -> dict[str, int]:

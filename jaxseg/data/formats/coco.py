@@ -2,6 +2,7 @@
 
 import collections
 import posixpath
+import unicodedata
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -89,10 +90,9 @@ def _compressed_runs(text: str) -> np.ndarray:
 def read_coco(tree: Tree, config: DataConfig, files: list[tuple[str, str]]) -> Catalogue | None:
     """`files` are the folder and name of each JSON file that may be COCO's."""
     instances = [each for each in files if each[1].startswith("instances_")]
+    chosen = instances or [each for each in files if not each[1].startswith(_OTHER_TASKS)]
     documents, problems = {}, []
-    for folder, name in instances or [
-        each for each in files if not each[1].startswith(_OTHER_TASKS)
-    ]:
+    for folder, name in chosen:
         try:
             content = read_json(tree.path(folder, name))
             if isinstance(content, dict) and {"images", "annotations"} <= content.keys():
@@ -104,20 +104,30 @@ def read_coco(tree: Tree, config: DataConfig, files: list[tuple[str, str]]) -> C
     categories: dict[str, str] = {}
     for path, content in documents.items():
         with blame(file := tree.path("", path), _KIND):
-            ordered = sorted(content["categories"], key=lambda each: int(each["id"]))
-            categories |= {label_of(each["name"]): file for each in ordered}
+            categories |= dict.fromkeys(_category_names(content), file)
     legend, clashes = make_legend(categories, list(categories), config)
     catalogue = Catalogue("coco", collections.defaultdict(list), legend.classes, problems + clashes)
-    by_name = collections.defaultdict(list)
-    for folder, name in tree.files(*IMAGE_SUFFIXES):
-        by_name[name].append(posixpath.join(folder, name))
+    by_ending = collections.defaultdict(list)
+    for image in (posixpath.join(*each) for each in tree.files(*IMAGE_SUFFIXES)):
+        for ending in _endings(image):
+            by_ending[ending].append(image)
     taken: dict[tuple[str, str], str] = {}
     for path, content in documents.items():
         with blame(tree.path("", path), _KIND):
-            _add(catalogue, tree, path, content, legend, by_name, taken)
+            _add(catalogue, tree, path, content, legend, by_ending, taken)
     if not tree.single:
         _add_unlabelled(catalogue, tree, {image for _, image in taken})
     return catalogue
+
+
+def _category_names(content: dict[str, Any]) -> list[str]:
+    """In id order, without the project's name, which Roboflow lists as the parent of the rest."""
+    ordered = sorted(content["categories"], key=lambda each: int(each["id"]))
+    parents = {each.get("supercategory") for each in ordered[1:]}
+    if ordered and ordered[0].get("supercategory") == "none" and parents == {ordered[0]["name"]}:
+        used = {str(each.get("category_id")) for each in content["annotations"]}
+        ordered = ordered if str(ordered[0]["id"]) in used else ordered[1:]
+    return [label_of(each["name"]) for each in ordered]
 
 
 def _add(
@@ -126,7 +136,7 @@ def _add(
     path: str,
     content: dict[str, Any],
     legend: Legend,
-    by_name: dict[str, list[str]],
+    by_ending: dict[str, list[str]],
     taken: dict[tuple[str, str], str],
 ) -> None:
     file, (folder, _, name) = tree.path("", path), path.rpartition("/")
@@ -139,7 +149,7 @@ def _add(
         segments[str(each["image_id"])].append((label, each.get("segmentation")))
     for entry in content["images"]:
         stated = entry["file_name"].replace("\\", "/")
-        image = _locate(stated, path, stated_split, by_name, file)
+        image = _locate(stated, path, stated_split, by_ending, file)
         if image is None:
             reason = f"is unpaired: {file} lists it, but the image is missing."
             catalogue.problems.append(Problem(stated, reason, fatal=False))
@@ -159,27 +169,27 @@ def _add(
         catalogue.splits[split].append(FileItem(item_name(image), (tree.path("", image),), labels))
 
 
+def _endings(path: str) -> list[str]:
+    """From the whole path down to the file's name, with accents as every system spells them."""
+    parts = unicodedata.normalize("NFC", path).split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
 def _locate(
-    stated: str, path: str, split: str, by_name: dict[str, list[str]], file: str
+    stated: str, path: str, split: str, by_ending: dict[str, list[str]], file: str
 ) -> str | None:
-    """Of the images with that file name, the one whose folder fits best."""
-    candidates = by_name.get(posixpath.basename(stated), [])
+    """The image that the JSON file at `path` means, although stated folders are often stale."""
+    beside = posixpath.normpath(posixpath.join(posixpath.dirname(path), stated))
+    if beside in by_ending.get(beside, ()):
+        return beside
+    candidates = next((by_ending[each] for each in _endings(stated) if each in by_ending), [])
     if len(candidates) < 2:
         return candidates[0] if candidates else None
 
     def fit(image: str) -> tuple[bool, ...]:
         place = place_of(posixpath.dirname(image))
-        beside = image == posixpath.normpath(posixpath.join(posixpath.dirname(path), stated))
-        ends = f"/{image}".endswith(f"/{stated}") or stated.endswith(f"/{image}")
         near = image.startswith(posixpath.dirname(path).removesuffix("annotations"))
-        return (
-            beside,
-            place.role in ("image", None),
-            ends,
-            place.split == split,
-            near,
-            bool(place.role),
-        )
+        return place.role in ("image", None), place.split == split, near, bool(place.role)
 
     second, best = sorted(candidates, key=fit)[-2:]
     if fit(best) == fit(second):

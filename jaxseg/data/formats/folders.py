@@ -1,16 +1,14 @@
-"""Folders of images and masks, paired by the names that people give them."""
+"""Tells images, masks and splits apart by the names that people give files and folders."""
 
 import collections
 import functools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from jaxseg.config import DataConfig
-from jaxseg.data.catalogue import UNSPLIT, Catalogue, Item
-from jaxseg.data.file_items import BAND_FILE, FileItem, Labels, MaskFile
+from jaxseg.data.catalogue import UNSPLIT
+from jaxseg.data.file_items import BAND_FILE
 from jaxseg.data.formats.listing import IMAGE_SUFFIXES, Tree
-from jaxseg.data.problems import Problem
 
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trn", "trainval"), "train"),
@@ -32,6 +30,7 @@ _OTHER_WORDS = {
     "segmentationobjectvisualization",
 }
 _FILLER = {"dir", "data", "set", "folder", "ground", "png", "jpg", "tif", "tiff", "map"}
+_FOR_THE_EYE = re.compile(r"(^|[/_])(colou?r(ed)?s?|human)($|[/_])")
 _MASK_AFFIX = "mask|label|labels|lbl|seg|segmentation|gt|ann|anno|annotation|labelids"
 _MASK_NAME = re.compile(rf"^(?:{_MASK_AFFIX})(?:[_\-. ]|(?=\d)|$)|[_\-. ](?:{_MASK_AFFIX})$")
 _ANY_AFFIX = f"{_MASK_AFFIX}|image|img|sat|rgb|raw|input|frame|leftimg8bit"
@@ -86,11 +85,12 @@ def place_of(folder: str) -> Place:
     role, split, group = None, UNSPLIT, []
     for part in filter(None, folder.split("/")):
         part_role, part_split, rest = _read_part(part)
-        # Below images/ or masks/, a name such as `raw_day` or `test_site` is only a group.
-        if role is not None and rest:
+        # Below images/ or masks/, a name such as `raw_day`, `test_site` or `y` is only a group.
+        if role is not None and (rest or len(part) == 1):
             part_role, part_split, rest = None, None, part
         role, split = part_role or role, part_split or split
-        group += [rest] * bool(rest)
+        if rest:
+            group.append(rest)
     return Place(role, split, "/".join(group))
 
 
@@ -109,9 +109,8 @@ def _are_bands(names: list[str]) -> bool:
     if not 2 <= len(names) <= 16 or not all(matches := list(map(BAND_FILE.fullmatch, names))):
         return False
     prefixes = {match.string[: match.start(1)] for match in matches if match}
-    return len(prefixes) == 1 and len({match[1].lower() for match in matches if match}) == len(
-        names
-    )
+    bands = {match[1].lower() for match in matches if match}
+    return len(prefixes) == 1 and len(bands) == len(names)
 
 
 def _band_order(name: str) -> tuple[float, str]:
@@ -136,6 +135,7 @@ def sort_files(tree: Tree) -> tuple[list[File], list[File]]:
     for folder, place in places.items():
         found[place.role].extend(files_in(tree, folder, place))
     images, masks, loose = found["image"], found["mask"], found[None]
+    masks = _without_pictures(masks, images or loose)
     if masks and images:
         labelled = {file.split for file in images}
         return images + [file for file in loose if file.split not in {*labelled, UNSPLIT}], masks
@@ -152,87 +152,20 @@ def sort_files(tree: Tree) -> tuple[list[File], list[File]]:
     )
 
 
+def _without_pictures(masks: list[File], images: list[File]) -> list[File]:
+    """Passes over a folder such as `masks_color`, if it only shows what other masks hold."""
+    groups = {mask.group for mask in masks} - {image.group for image in images}
+    pictures = set(filter(_FOR_THE_EYE.search, groups))
+    return [mask for mask in masks if mask.group not in pictures] or masks
+
+
 def _beside_masks(loose: list[File], masks: list[File]) -> list[File]:
     """With no image folder by name, images are in whichever folders share names with masks."""
-    stems = {_bare(mask.stem) for mask in masks}
-    groups = {file.group for file in loose if _bare(file.stem) in stems}
+    stems = {bare_stem(mask.stem) for mask in masks}
+    groups = {file.group for file in loose if bare_stem(file.stem) in stems}
     return [file for file in loose if file.group in groups] or loose
 
 
-def _bare(stem: str) -> str:
+def bare_stem(stem: str) -> str:
+    """Without parts such as `img_` and `_mask`, which differ between an image and its mask."""
     return _AFFIXES.sub("", stem.lower())
-
-
-_KEYS: tuple[Callable[[File], object], ...] = (
-    lambda file: file[:3],
-    lambda file: (file.split, file.group.lower(), _bare(file.stem)),
-    lambda file: (file.split, _bare(file.stem)),
-    lambda file: (file.group.lower(), _bare(file.stem)),
-    lambda file: _bare(file.stem),
-)
-"""From the strictest way to match a mask with an image to the loosest."""
-
-
-def pair(
-    images: list[File],
-    masks: list[File],
-    config: DataConfig,
-    labels: Callable[[str], Labels] = MaskFile,
-) -> Catalogue:
-    paired: dict[File, File] = {}
-    problems: list[Problem] = []
-    lone_images, lone_masks = images, masks
-    for strictness, key in enumerate(_KEYS):
-        if not (lone_images and lone_masks):
-            break
-        mask_groups, settled = _grouped(lone_masks, key), set()
-        for value, these in _grouped(lone_images, key).items():
-            those = mask_groups.get(value, ())
-            if len(these) == len(those) == 1:
-                if strictness < 3 or UNSPLIT in (these[0].split, those[0].split):
-                    paired[these[0]] = those[0]
-                    settled.add(those[0])
-            elif those and strictness < 2:
-                problems.append(_rivals(these, list(those)))
-                settled.update(these, those)
-        lone_images = [file for file in lone_images if file not in paired and file not in settled]
-        lone_masks = [file for file in lone_masks if file not in settled]
-    problems += _unpaired(lone_images, lone_masks, paired, config)
-    lone = set(lone_images)
-    splits: dict[str, list[Item]] = collections.defaultdict(list)
-    for image in images:
-        if (mask := paired.get(image)) or image in lone:
-            split = mask.split if mask and image.split == UNSPLIT else image.split
-            name = f"{image.group}/{image.stem}" if image.group else image.stem
-            splits[split].append(FileItem(name, image.paths, mask and labels(mask.paths[0])))
-    return Catalogue("folders", dict(splits), problems=problems)
-
-
-def _grouped(files: Iterable[File], key: Callable[[File], object]) -> dict[object, list[File]]:
-    groups = collections.defaultdict(list)
-    for file in files:
-        groups[key(file)].append(file)
-    return groups
-
-
-def _rivals(images: list[File], masks: list[File]) -> Problem:
-    option, (first, second, *_) = ("masks", masks) if len(masks) > 1 else ("images", images)
-    return Problem(
-        first.paths[0],
-        f"and {second.paths[0]} have the same name, so pairing is ambiguous. Remove one, or choose "
-        f"with --config.data.{option}=FOLDER or a pattern such as 'FOLDER/*.png'.",
-    )
-
-
-def _unpaired(
-    images: list[File], masks: list[File], paired: dict[File, File], config: DataConfig
-) -> list[Problem]:
-    """A split with no masks at all is simply unlabelled, but a gap among masks is a mistake."""
-    labelled = {file.split for file in (*paired, *masks)}
-    fatal = not config.allow_unlabelled
-    hint = " Add it, or pass --config.data.allow_unlabelled=true." * fatal
-    return [
-        Problem(file.paths[0], f"is unpaired: its mask is missing.{hint}", fatal)
-        for file in images
-        if file.split in labelled and "unlabel" not in file.group.lower()
-    ] + [Problem(file.paths[0], "is unpaired: its image is missing.", False) for file in masks]

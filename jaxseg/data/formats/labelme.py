@@ -44,9 +44,8 @@ class Shapes:
                 raise FileError(self.file, f"was drawn at another size than its image: {sizes}.")
             canvas = Image.new("L" if len(self.legend.classes.names) < 256 else "I", size[::-1])
             for shape in content["shapes"]:
-                _draw(
-                    canvas, shape, self.legend.value(label_of(shape["label"]), self.file), self.file
-                )
+                value = self.legend.value(label_of(shape["label"]), self.file)
+                _draw(canvas, shape, value, self.file)
         return line_up(self.legend.marks(np.asarray(canvas)), header, self.file)
 
 
@@ -168,8 +167,9 @@ def _add_unlabelled(catalogue: Catalogue, tree: Tree, taken: set[str | None]) ->
         if path not in taken and (folder in beside or place.role == "image"):
             item = FileItem(item_name(path), (tree.path(folder, name),))
             catalogue.splits[place.split].append(item)
-            reason = "is unpaired: it has no label file, so it is unlabelled."
-            catalogue.problems += [Problem(item.file, reason, fatal=False)] * (folder in beside)
+            if folder in beside:
+                reason = "is unpaired: it has no label file, so it is unlabelled."
+                catalogue.problems.append(Problem(item.file, reason, fatal=False))
 
 
 class _Images:
@@ -187,9 +187,13 @@ class _Images:
     def find(self, path: str, stated: str = "") -> str | None:
         stated = posixpath.join(posixpath.dirname(path), stated.replace("\\", "/"))
         stated = posixpath.normpath(stated)
-        found = self._beside.get(path.rpartition(".")[0])
-        found = found or (stated if stated in self._paths else None)
-        return found or self._alike.get(self._key(path))
+        stem = path.rpartition(".")[0]
+        # A copied JSON file still states the original's image, so the one named like it wins.
+        if stated in self._paths and (
+            stated.rpartition(".")[0] == stem or stem not in self._beside
+        ):
+            return stated
+        return self._beside.get(stem) or self._alike.get(self._key(path))
 
     @staticmethod
     def _key(path: str) -> tuple[str, str]:

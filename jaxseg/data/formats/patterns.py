@@ -20,8 +20,8 @@ def matching(tree: Tree, pattern: str, option: str) -> list[File]:
     """The images that fit, each named by what the pattern's stars stand for."""
     pattern = pattern.replace("\\", "/").rstrip("/")
     tree, pattern = rooted(tree, pattern)
-    whole_folder = not pattern.lower().endswith(("*", *IMAGE_SUFFIXES))
-    expression = _expression(pattern + "/**/*" * whole_folder if pattern != "." else "**/*")
+    is_folder = not pattern.lower().endswith(("*", *IMAGE_SUFFIXES))
+    expression = _expression(posixpath.normpath(f"{pattern}/**/*") if is_folder else pattern)
     found = []
     for folder in tree.folders:
         for stem, paths in folders.images_in(tree, folder):

@@ -3,6 +3,7 @@
 import collections
 import functools
 import posixpath
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,8 @@ from jaxseg.data.formats import folders
 from jaxseg.data.formats.class_lists import find_class_list
 from jaxseg.data.formats.folders import File
 from jaxseg.data.formats.listing import Tree, read_json
-from jaxseg.data.formats.shapes import Legend, label_of, make_legend
+from jaxseg.data.formats.pairing import pair
+from jaxseg.data.formats.shapes import Legend, is_background, label_of, make_legend
 from jaxseg.data.marks import Marks
 from jaxseg.data.pixels import Header, Window
 from jaxseg.data.problems import FileError, Problem, blame, check_size
@@ -119,9 +121,8 @@ def read_polygons(
     listed = find_class_list(tree)
     names = config.classes or listed.names
     by_id = {key: names[place] for key, place in listed.values.items() if 0 <= place < len(names)}
-    first = 0 if not names or names[0].strip("_").lower() == "background" else 1
     every = [layer for each in layers.values() for layer in each]
-    labels = _labels(every, config, by_id, names, first)
+    labels = _labels(every, config, by_id, names)
     used = {label: layer.file for layer in every for label in labels[layer]}
     legend, problems = make_legend(used, names, config)
 
@@ -130,15 +131,14 @@ def read_polygons(
             tuple((each, labels[each]) for path in paths for each in layers[path]), legend
         )
 
-    by_name = folders.pair(images, vectors, DataConfig(allow_unlabelled=True), polygons)
+    by_name = pair(images, vectors, DataConfig(allow_unlabelled=True), polygons)
     paired = len(by_name.labelled())
     if paired and 2 * paired > len(vectors):
         catalogue = by_name
         for item in by_name.labelled():
             assert isinstance(item, FileItem) and isinstance(item.labels, Polygons)
-            if any(len(layer.geometries) for layer, _ in item.labels.layers) and not _covers(
-                item, item.labels
-            ):
+            has_polygons = any(len(layer.geometries) for layer, _ in item.labels.layers)
+            if has_polygons and not _covers(item, item.labels):
                 reason = f"has no polygon on {item.file}. Check its coordinate system."
                 problems.append(Problem(item.labels.file, reason))
     else:
@@ -216,23 +216,10 @@ def _geojson_layer(file: str) -> Layer:
 
 
 def _labels(
-    layers: list[Layer],
-    config: DataConfig,
-    by_id: dict[int, str],
-    names: tuple[str, ...],
-    first: int,
+    layers: list[Layer], config: DataConfig, by_id: dict[int, str], names: tuple[str, ...]
 ) -> dict[Layer, list[str]]:
+    """The label of each geometry. `by_id` has the ids that a class list states."""
     key = _class_property(layers, config)
-    by_id = {0: "background"} | (by_id or dict(enumerate(names, first)))
-
-    def label(value: Any, layer: Layer) -> str:
-        value = value.get("name") if isinstance(value, dict) else value  # As QuPath writes it.
-        if value is None or value != value or value == "":
-            raise FileError(layer.file, f"has a polygon with no {key!r}. Give each one a class.")
-        if isinstance(value, int | float) and float(value).is_integer():
-            return by_id.get(int(value), f"class_{int(value)}")
-        return label_of(value)
-
     if key is None:  # Then each file is a class, if the class list names it, or all are one.
         stems = {layer: posixpath.basename(layer.file).rpartition(".")[0] for layer in layers}
         single = names[-1] if 0 < len(names) <= 2 else "foreground"
@@ -240,13 +227,44 @@ def _labels(
             layer: [stem if stem in names else single] * len(layer.geometries)
             for layer, stem in stems.items()
         }
+    values = {layer: _values(layer, key) for layer in layers}
+    ids = {value for each in values.values() for value in each if isinstance(value, int)}
+    by_id = {0: "background"} | (by_id or _names_by_place(names, ids, layers[0].file))
     return {
         layer: [
-            label(value, layer)
-            for value in layer.properties.get(key, [None] * len(layer.geometries))
+            by_id.get(value, f"class_{value}") if isinstance(value, int) else value
+            for value in each
         ]
-        for layer in layers
+        for layer, each in values.items()
     }
+
+
+def _values(layer: Layer, key: str) -> list[int | str]:
+    values: list[int | str] = []
+    for value in layer.properties.get(key, [None] * len(layer.geometries)):
+        value = value.get("name") if isinstance(value, dict) else value  # As QuPath writes it.
+        if value is None or value != value or not str(value).strip():
+            raise FileError(layer.file, f"has a polygon with no {key!r}. Give each one a class.")
+        is_id = re.fullmatch(r"-?\d{1,10}(\.0)?", str(value))
+        values.append(int(float(value)) if is_id else label_of(value))
+    return values
+
+
+def _names_by_place(names: tuple[str, ...], ids: set[int], file: str) -> dict[int, str]:
+    """For a class list with no ids, which may start at 0 or leave that to the background."""
+    if not (names and ids):
+        return {}
+    if set(map(str, ids)) <= set(names):
+        return {each: str(each) for each in ids}
+    if (0 in ids and max(ids) < len(names)) or is_background(names[0]):
+        return dict(enumerate(names))
+    if max(ids) >= len(names):
+        return dict(enumerate(names, 1))
+    raise FileError(
+        file,
+        f"has class ids from {min(ids)} to {max(ids)}, which leaves open whether {names[0]!r} is 0 "
+        f"or 1. Write each id before its name in classes.txt, as in `1 {names[0]}`.",
+    )
 
 
 def _class_property(layers: list[Layer], config: DataConfig) -> str | None:

@@ -58,7 +58,7 @@ def make_legend(
         config.mask_values.get(name, name.strip()) for name in listed or sorted(used)
     ]
     names = [name for name in dict.fromkeys(names) if name not in _IGNORED]
-    background = next((name for name in names if _is_background(name)), None)
+    background = next((name for name in names if is_background(name)), None)
     if background is None:
         # A list whose first class is never drawn may mean that class as the background.
         undrawn = config.classes and names and names[0] not in renamed.values()
@@ -70,7 +70,7 @@ def make_legend(
     values = {
         label: places.get(name, 0)
         for label, name in renamed.items()
-        if name in places or _is_background(name)
+        if name in places or is_background(name)
     }
     meaning = {place: place for place in range(len(names))} | {len(names): IGNORE}
     legend = Legend(ClassList(tuple(names), meaning, drawn=True), values)
@@ -82,11 +82,12 @@ def case_clashes(names: Sequence[str], files: dict[str, str], *, fatal: bool) ->
     spellings: dict[str, list[str]] = {}
     for name in dict.fromkeys(names):
         spellings.setdefault(name.casefold(), []).append(name)
+    advice = " Correct it, or pass --config.data.mask_values='{name}={other}'." if fatal else ""
     return [
         Problem(
             files[name],
             f"has the label {name!r}, which differs only in case from {other!r}."
-            + f" Correct it, or pass --config.data.mask_values='{name}={other}'." * fatal,
+            + advice.format(name=name, other=other),
             fatal,
         )
         for variants in spellings.values()
@@ -95,7 +96,7 @@ def case_clashes(names: Sequence[str], files: dict[str, str], *, fatal: bool) ->
     ]
 
 
-def _is_background(name: str) -> bool:
+def is_background(name: str) -> bool:
     return name.strip("_").lower() == "background"
 
 

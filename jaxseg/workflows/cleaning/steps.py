@@ -110,7 +110,6 @@ class _Job:
         first = next(iter(configs.values()))
         self._whole = prepare_training(
             dataclasses.replace(first.data, validation_share=0),
-            seed=first.seed,
             longest_side=defaults.longest_side(first, self._accelerated),
             share=sharding.host_share(),
             gather=sharding.gather_bytes,
