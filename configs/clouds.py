@@ -2,7 +2,7 @@
 
     jaxseg clean --config clouds --data DIR --out cleaned
     jaxseg train --config clouds --data cleaned/data
-    jaxseg predict runs/clouds --input DIR/test_features --out predictions --tta flips
+    jaxseg predict runs/clouds --input DIR/test_features --out submission --tta flips --no-overlays
 
 The competition's winner had a cloud IoU of 0.8974. No figure on the full set has been measured with
 jaxseg. Sized for an accelerator.
@@ -23,7 +23,6 @@ ENCODERS = ("resnet34", "efficientnet_b1", "resnext50_32x4d")
 def get_config() -> dict[str, Config]:
     return {
         encoder: Config(
-            seed=0,  # One for all, so that no member trains on another's validation images.
             data=DataConfig(resize="none"),
             model=ModelConfig(encoder=encoder, decoder="unet"),
             train=TrainConfig(

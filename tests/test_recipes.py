@@ -53,7 +53,8 @@ def test_clouds_go_from_the_competitions_files_to_a_submission(tmp_path):
     assert run.results()["iou"]["cloud"] > 0.6
 
     out = tmp_path / "predictions"
-    jaxseg.predict(run, input=data / "test_features", out=out, tta="flips", model=model)
+    options = {"tta": "flips", "overlays": False, "model": model}
+    jaxseg.predict(run, input=data / "test_features", out=out, **options)
     assert [path.name for path in out.glob("[!.]*")] == ["unseen.tif"]
     submitted = tifffile.imread(out / "unseen.tif")
     assert submitted.dtype == np.uint8 and set(np.unique(submitted)) == {0, 1}

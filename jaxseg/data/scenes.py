@@ -8,11 +8,23 @@ from etils import epath
 from jaxtyping import Float, UInt8
 from PIL import Image
 
+from jaxseg.data.pictures import ANOMALY_COLOUR
 from jaxseg.files import write_atomically
 
 PATH = "synthetic"
 """The `data.path` that asks training to draw these."""
-CLASSES = ("sky", "building", "tree", "sidewalk", "road", "road line", "car", "anomaly")
+COLOURS = {
+    "sky": (120, 170, 225),
+    "building": (110, 100, 100),
+    "tree": (90, 150, 60),
+    "sidewalk": (215, 170, 205),
+    "road": (128, 64, 128),
+    "road line": (245, 230, 120),
+    "car": (20, 30, 150),
+    "anomaly": ANOMALY_COLOUR,
+}
+"""Of each class in masks and reports."""
+CLASSES = tuple(COLOURS)
 SPLITS = {"train": 160, "val": 16, "test": 24}
 
 _HEIGHT, _WIDTH = 96, 128
@@ -36,7 +48,8 @@ def write_scenes(folder: epath.Path) -> None:
                 Image.fromarray(pixels).save(buffer, "png")
                 path = folder / split / kind / f"synthetic_{index:03}.png"
                 write_atomically(path, buffer.getvalue())
-    write_atomically(folder / "classes.txt", "\n".join(CLASSES) + "\n")
+    lines = (f"{name} {red} {green} {blue}\n" for name, (red, green, blue) in COLOURS.items())
+    write_atomically(folder / "classes.txt", "".join(lines))
 
 
 def draw_scene(

@@ -122,7 +122,7 @@ class _Job:
 
     def search(self, threshold: float) -> None:
         trained = [member for member in self.members if member.split == "train"]
-        groups, seed = [member.group for member in trained], self._first.seed
+        groups, seed = [member.group for member in trained], self._first.data.split_seed
         count = self._first.data.folds or max(min(_USUAL_FOLDS, len(set(groups))), 2)
         dealt = folds.deal(groups, count, seed)
         config = budget.with_steps(self._first, len(trained), accelerated=self._accelerated)
@@ -166,10 +166,10 @@ class _Job:
         kept, validation = ([it for it in good if it.split == s] for s in ("train", "validation"))
         if not kept:
             raise UserError(f"{self._out / FLAGGED} lists every training image. Remove some.")
-        aside: set[str] = set()
+        aside, config = set[str](), self._first.data
         if not validation:
             groups = [it.group for it in kept if not folds.is_pseudo_labelled(it.item)]
-            places = folds.set_aside(groups, self._first.data.validation_share, self._first.seed)
+            places = folds.set_aside(groups, config.validation_share, config.split_seed)
             aside = {groups[place] for place in places}
             validation = [member for member in kept if member.group in aside]
         bad = [self.members[place] for place in sorted(flagged)]
