@@ -1,6 +1,7 @@
 """Scoring masks and anomaly maps that any tool wrote."""
 
 import collections
+import dataclasses
 import io
 import logging
 import posixpath
@@ -23,6 +24,12 @@ from jaxseg.inference import outputs, pipeline, rasters
 from jaxseg.ops.runtime import start_runtime
 
 _WHITE = 255
+_ANOMALY_CLASS = "anomaly"
+_NO_ANOMALIES = (
+    "The labels mark no anomalies, so the anomaly maps cannot be scored.\n"
+    "Name held-out classes in --config.data.anomaly_classes or, if masks mark only anomalies, "
+    "pass --config.data.mask_encoding=anomalies."
+)
 
 logger = logging.getLogger(__name__)
 
@@ -36,18 +43,19 @@ def score(predictions: epath.PathLike, data: Any, *, track: str = "obstacle") ->
     config, source = data_config(data)
     masks, maps = _find(predictions)
     chosen = datasets.open_for_evaluation(config, None, source=source)
-    examples, classes = chosen.examples, chosen.schema.classes
+    if maps and not chosen.has_anomalies and _ANOMALY_CLASS in chosen.schema.classes:
+        config = dataclasses.replace(config, anomaly_classes=(_ANOMALY_CLASS,))
+        chosen = datasets.open_for_evaluation(config, None, source=source)
     if maps and not chosen.has_anomalies:
-        logger.warning(
-            "The labels mark no anomalies, so the anomaly maps are not scored. "
-            "Name held-out classes in --config.data.anomaly_classes or, if masks mark only "
-            "anomalies, pass --config.data.mask_encoding=anomalies."
-        )
-    maps = maps if chosen.has_anomalies else {}
+        if not masks:
+            raise UserError(_NO_ANOMALIES)
+        logger.warning(_NO_ANOMALIES)
+        maps = {}
     has_masks = chosen.has_classes and bool(masks)
     if not (has_masks or maps):
         wanted = "masks (.png, .tif)" if chosen.has_classes else "maps (.tif, .npy) in anomaly/"
         raise UserError(f"{predictions} holds no {wanted}.")
+    examples, classes = chosen.examples, chosen.schema.classes
     items = examples.items
     mask_files = [masks.of(item) for item in items] if has_masks else []
     map_files = {name: [files.of(item) for item in items] for name, files in maps.items()}

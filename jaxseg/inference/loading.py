@@ -45,9 +45,10 @@ def load(*runs: epath.PathLike, model: nnx.Module | None = None, **settings: Any
     predictor = Predictor(members, usual_sizes=usual_sizes, **settings | {"weights": shares})
     predictor.runs, predictor.side_files = opened, SideFiles.of(opened, shares, **chosen.identity())
     if chosen.postprocess is None and (tuned := predictor.side_files.read(TUNED_STEPS)):
-        predictor.steps = postprocess.parse(tuned.values["steps"])
+        predictor.steps, schema = postprocess.parse(tuned.values["steps"]), predictor.schema
         if predictor.steps:
-            logger.info("Post-processing as tuned: %s", tuned.values["steps"])
+            named = postprocess.to_text(predictor.steps, schema.classes, schema.output_ids)
+            logger.info("Post-processing as tuned: %s", named)
     return predictor
 
 

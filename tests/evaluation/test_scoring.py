@@ -79,11 +79,20 @@ def test_maps_for_a_set_that_marks_only_anomalies(tmp_path, suffix, dtype):
     }
     for name, values in maps.items():
         save(tmp_path / f"out/anomaly/{name}.{suffix}", values)
-    found = jaxseg.score(tmp_path / "out", tmp_path / "road_anomaly")
+    with pytest.raises(UserError, match="mask_encoding=anomalies"):
+        jaxseg.score(tmp_path / "out", tmp_path / "road_anomaly")
+    config = DataConfig(path=str(tmp_path / "road_anomaly"), mask_encoding="anomalies")
+    found = jaxseg.score(tmp_path / "out", config)
     truth, score = (np.array(list(it.values())) for it in (truths, maps))
     expected = sklearn.average_precision_score(truth[truth < 255] == 2, score[truth < 255])
     assert found["miou"] is None
     assert found["anomaly"]["anomaly"]["aupr"] == pytest.approx(expected)
+
+
+def test_maps_are_scored_against_a_class_named_anomaly(tmp_path):
+    for name, truth in labelled(tmp_path / "set", [0, 1, 2], classes=["a", "b", "anomaly"]).items():
+        save(tmp_path / f"out/anomaly/{name}.npy", truth)
+    assert jaxseg.score(tmp_path / "out", tmp_path / "set")["anomaly"]["anomaly"]["aupr"] == 1
 
 
 @pytest.mark.parametrize(
