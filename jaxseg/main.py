@@ -18,9 +18,7 @@ _OUT_OF_MEMORY = (
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    logger = logging.getLogger("jaxseg")
-    logger.handlers, logger.propagate = [logging.StreamHandler()], False
-    logger.setLevel(logging.INFO)
+    _set_up_logs()
     try:
         return cli.run(list(sys.argv[1:] if argv is None else argv))
     except (UserError, OSError) as error:
@@ -34,6 +32,21 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _leave(2)
         traceback.print_exc()
         return _leave(1)
+
+
+def _set_up_logs() -> None:
+    logger = logging.getLogger("jaxseg")
+    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    logger.setLevel(logging.INFO)
+    # When a read or write fails, Orbax logs a traceback before it raises, and each transfer that
+    # it abandoned prints another. They would bury the message about the disk or the checkpoint.
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    sys.unraisablehook = _unless_abandoned
+
+
+def _unless_abandoned(unraisable: "sys.UnraisableHookArgs") -> None:
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
 
 
 def _leave(status: int) -> int:

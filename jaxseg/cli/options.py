@@ -62,7 +62,8 @@ def add_runs(parser: argparse.ArgumentParser) -> None:
         type=_length_or_word,
         default="auto",
         metavar="N|run|none",
-        help="working resolution (default: the run's, but georeferenced rasters keep their pixels)",
+        help="working resolution (default: the run's; georeferenced rasters are scaled as "
+        "training images were)",
     )
     parser.add_argument(
         "--tile",

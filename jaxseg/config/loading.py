@@ -43,6 +43,8 @@ def _find(path: Path) -> Path:
 def checked(config: Any, changes: Mapping[str, Any] = {}) -> Config | dict[str, Config]:
     """A config, or a mapping of names to configs, with `changes` made and all fields checked."""
     if isinstance(config, Config):
+        # Steps win over epochs, but not over epochs that are asked for later.
+        config = override(config, {"train.steps": None} if "train.epochs" in changes else {})
         config = override(config, changes)
         check_names(config.model)
         return config

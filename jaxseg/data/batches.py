@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Generator
 from typing import NamedTuple
 
@@ -32,7 +33,7 @@ def mask_type(schema: Schema) -> type[np.integer]:
 
 
 class Batches:
-    """Serves a set from the devices if it fits in `device_bytes` on one host, else streams it."""
+    """Streams a set from the host, until `keep_on_devices` finds room for it."""
 
     def __init__(
         self,
@@ -44,23 +45,35 @@ class Batches:
         size: int,
         crop: int,
         seed: int,
-        device_bytes: float,
         outliers: Stock | None = None,
     ) -> None:
         self._examples, self._schema, self._config = examples, schema, config
         self._size, self._crop, self._seed, self._outliers = size, crop, seed, outliers
-        self._sharding = sharding.by_batch(mesh)
+        self._mesh, self._sharding = mesh, sharding.by_batch(mesh)
         self._sizes = np.array(examples.sizes)
         self._canvas = tuple(int(side) for side in self._sizes.max(axis=0))
-        pixel_bytes = (
-            len(schema.bands) * np.dtype(schema.dtype).itemsize + mask_type(schema)().nbytes
-        )
-        total_bytes = len(examples) * np.prod(self._canvas) * pixel_bytes
-        self.resident = bool(jax.process_count() == 1 and total_bytes <= device_bytes)
-        if self.resident:
-            everything = self._load(np.arange(len(examples)))
-            self._stored = jax.device_put(everything, sharding.replicated(mesh))
+        self.resident = False
+
+    def keep_on_devices(self, most_bytes: float) -> None:
+        """Copies the set to each device, if it is no larger and there is one host."""
+        schema, count = self._schema, len(self._examples)
+        image_bytes = len(schema.bands) * np.dtype(schema.dtype).itemsize
+        total_bytes = count * math.prod(self._canvas) * (image_bytes + mask_type(schema)().nbytes)
+        if jax.process_count() == 1 and total_bytes <= most_bytes:
+            everything = self._load(np.arange(count))
+            self._stored = jax.device_put(everything, sharding.replicated(self._mesh))
             self._take = jax.jit(_take, out_shardings=self._sharding)
+            self.resident = True
+
+    def shapes(self) -> Batch:
+        """A batch to compile for. It reads no image."""
+        sizes = np.tile(self._canvas, (self._size, 1))
+        rng = np.random.default_rng(0)
+        drawn = augment.draw(self._config, rng, sizes, self._crop, self._schema, self._outliers)
+        return jax.tree.map(
+            lambda it: jax.ShapeDtypeStruct((self._size, *it.shape[1:]), it.dtype),
+            Batch(*self._load(np.arange(0)), drawn),
+        )
 
     def between(self, first: int, stop: int) -> Generator[Batch, None, None]:
         """The batches with these numbers, prepared ahead in threads."""

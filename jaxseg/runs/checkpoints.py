@@ -119,9 +119,10 @@ class Checkpoints:
             write_json(folder / _MARKER, dataclasses.asdict(progress))
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
             folder.rmtree(missing_ok=True)
-            reason = str(error).split(" [")[0].splitlines()[0][-160:]
+            said = getattr(error, "strerror", None) or str(error)
+            reason = said.split(" [")[0].splitlines()[0].rpartition(": ")[2]
             raise UserError(
-                f"Could not save {folder}: {reason}\n"
+                f"Could not save {folder}: {reason}.\n"
                 "Earlier checkpoints are intact. Free some disk space and run the command again."
             ) from error
         for step in set(self.steps()[:-_KEPT_RECENT]) - {self.best().step}:

@@ -150,7 +150,7 @@ class Job:
 
     def _data(self, config: Config) -> TrainingData:
         longest_side = defaults.longest_side(config, sharding.on_accelerator())
-        key = (config.data, config.seed, longest_side if config.data.resize == "auto" else None)
+        key = (config.data, longest_side if config.data.resize == "auto" else None)
         if self._read is None or key not in self._read[0]:
             self._read = None  # Frees the last set's memory first.
             prepared = data.prepare_training(
@@ -160,8 +160,9 @@ class Job:
                 share=sharding.host_share(),
                 gather=sharding.gather_bytes,
             )
+            # A resumed run asks for the same data by its settled resolution.
             settled = dataclasses.replace(config.data, resize=prepared.schema.resize or "none")
-            self._read = [key, (settled, config.seed, None)], prepared
+            self._read = [key, (settled, None)], prepared
         return self._read[1]
 
 

@@ -51,11 +51,9 @@ class Trainer:
             size=train.batch_size // train.accumulate,
             crop=train.crop,
             seed=run.config.seed,
-            device_bytes=memory.device_data_bytes(train),
             outliers=make_stock(source, run.schema, run.config.seed, splits) if source else None,
         )
         self._state = sharding.place_all(state, sharding.replicated(mesh))
-        self._step, self._is_compiled = make_step(model, train, mesh), False
         constants = Constants.of(run.config, run.schema, class_weights(train, data.class_pixels))
         self._constants = sharding.place_all(constants, sharding.replicated(mesh))
         self._stop_flags = [
@@ -63,6 +61,8 @@ class Trainer:
             for flag in (False, True)
         ]
         self._rates = learning_rates(train, train.steps, len(data.train) / train.batch_size)
+        self._step = self._compile(make_step(model, train, mesh))
+        self._batches.keep_on_devices(memory.device_data_bytes(train, self._step))
         self._stop = StopRequest()
         self.best_validation: Evaluation | None = None
 
@@ -110,30 +110,32 @@ class Trainer:
         return stopping
 
     def _launch(self, step: int, batches: Iterator[Batch], monitor: Monitor) -> list[Outcome]:
-        # The average follows closely at first, or it would long remember the untrained start.
-        average_rate = 1 - min(self._train.average_decay, step / (step + 9))
         outcomes = []
         for part in range(self._train.accumulate):
             asked = time.perf_counter()
             batch = next(batches)
             monitor.seconds_waited += time.perf_counter() - asked
-            controls = Controls(
-                self._rates[step],
-                np.float32(average_rate if part == self._train.accumulate - 1 else 0),
-                np.array([self._run.config.seed, step * self._train.accumulate + part], np.uint32),
-            )
+            controls = self._controls(step, part)
             stop = self._stop_flags[self._stop.received is not None]
-            arguments = (batch, self._constants, controls, stop)
-            if not self._is_compiled:
-                self._compile(*arguments)
-            self._state, outcome = self._step(self._state, *arguments)
+            self._state, outcome = self._step(self._state, batch, self._constants, controls, stop)
             outcomes.append(outcome)
         return outcomes
 
-    def _compile(self, *arguments: Any) -> None:
-        self._step, self._is_compiled = self._step.lower(self._state, *arguments).compile(), True
-        memory.check_room(self._step)
+    def _controls(self, step: int, part: int) -> Controls:
+        # The average follows closely at first, or it would long remember the untrained start.
+        average_rate = 1 - min(self._train.average_decay, step / (step + 9))
+        return Controls(
+            self._rates[step],
+            np.float32(average_rate if part == self._train.accumulate - 1 else 0),
+            np.array([self._run.config.seed, step * self._train.accumulate + part], np.uint32),
+        )
+
+    def _compile(self, step: Any) -> jax.stages.Compiled:
+        arguments = (self._batches.shapes(), self._constants, self._controls(0, 0))
+        compiled = step.lower(self._state, *arguments, self._stop_flags[False]).compile()
+        memory.check_room(compiled)
         sharding.gather_bytes(b"")  # A host that compiled sooner would time out in the step.
+        return compiled
 
     def _checkpoint(self, monitor: Monitor) -> None:
         progress = self._progress

@@ -11,25 +11,31 @@ from jaxseg.config import TrainConfig
 from jaxseg.errors import UserError, is_out_of_memory
 
 _HOST_DATA_BYTES = 2e9
-_DEVICE_DATA_SHARE = 0.4
+_SHARE_OF_SPARE_MEMORY = 0.6
 
 
-def device_data_bytes(train: TrainConfig) -> float:
-    """The largest training set that stays on the devices."""
+def device_data_bytes(train: TrainConfig, step: jax.stages.Compiled) -> float:
+    """The largest training set that stays on the devices, beside what `step` needs."""
     if train.device_data_gb is not None:
         return train.device_data_gb * 1e9
-    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-    on_device = limit * _DEVICE_DATA_SHARE if limit else _HOST_DATA_BYTES
+    on_device = _HOST_DATA_BYTES
+    if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
+        on_device = _SHARE_OF_SPARE_MEMORY * (limit - _bytes_needed(step))
     # The set is put together in the host's memory first.
     return min(on_device, psutil.virtual_memory().available / 2)
 
 
 def check_room(step: jax.stages.Compiled) -> None:
     """On a CPU the system kills a process that takes too much, and leaves it no last word."""
-    if not sharding.on_accelerator() and (analysis := step.memory_analysis()):
-        needed = analysis.temp_size_in_bytes * jax.local_device_count()
-        if needed > psutil.virtual_memory().total:
-            raise MemoryError(f"the step needs {needed / 1e9:.0f} GB")
+    needed = _bytes_needed(step) * jax.local_device_count()
+    if not sharding.on_accelerator() and needed > psutil.virtual_memory().total:
+        raise MemoryError(f"the step needs {needed / 1e9:.0f} GB")
+
+
+def _bytes_needed(step: jax.stages.Compiled) -> int:
+    """On each device."""
+    analysis = step.memory_analysis()
+    return analysis.temp_size_in_bytes + analysis.argument_size_in_bytes if analysis else 0
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from flax import nnx
 
 from jaxseg import models, sharding
 from jaxseg.config import Config, ModelConfig, flatten, override
-from jaxseg.config.model import CUSTOM
+from jaxseg.config.model import CUSTOM, ENCODERS
 from jaxseg.data import Schema
 from jaxseg.errors import UserError
 from jaxseg.runs import Run
@@ -23,7 +23,11 @@ def choose_model(config: Config, own: nnx.Module | None) -> ModelConfig:
         return ModelConfig(encoder=CUSTOM, decoder=CUSTOM)
     if config.train.init_from:
         return _inherited_model(config, Run.open(config.train.init_from))
-    model = models.resolve(config.model)
+    model = config.model
+    named = model.weights.removeprefix("timm/").split(".")[0]
+    if model.encoder == "auto" and named in ENCODERS:
+        model = dataclasses.replace(model, encoder=named)
+    model = models.resolve(model)
     weights = models.pretrained(model.encoder, model.weights)
     model.weights = weights.source if weights else "none"
     return model

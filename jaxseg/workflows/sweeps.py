@@ -39,7 +39,7 @@ def sweep(
     configs = {"base": configs} if isinstance(configs, Config) else configs
     figures: dict[str, list[dict[str, float]]] = {name: [] for name in configs}
     with open_job(folder, source, model) as job:
-        # Seeds outside: variants then share each reading of the data, and compare early.
+        # Seeds outside, so that the variants can be compared early.
         for offset in range(seeds):
             for name, config in configs.items():
                 seed = config.seed + offset

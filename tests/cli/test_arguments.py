@@ -4,7 +4,8 @@ import sys
 import pytest
 
 from jaxseg import cli
-from jaxseg.config import Config, override
+from jaxseg.config import Config, load_config, override
+from jaxseg.config.loading import checked
 from jaxseg.main import main
 
 WATCH_JAX = (
@@ -66,6 +67,11 @@ def test_a_broken_config_file_is_named(tmp_path, capsys):
     file.write_text("import jaxseg\ndef get_config():\n    jaxseg.Config().train.stpes = 1")
     assert main(["--config", str(file)]) == 2
     assert "stpes" in capsys.readouterr().err
+
+
+def test_epochs_on_the_command_line_replace_a_configs_steps():
+    train = checked(load_config("quickstart"), {"train.epochs": "3"}).train
+    assert (train.steps, train.epochs) == (None, 3)
 
 
 def test_text_becomes_typed_settings():

@@ -70,7 +70,9 @@ def wait_for_steps(workdir, hosts):
         time.sleep(0.02)
 
 
-@pytest.mark.parametrize(("count", "devices", "height_shards"), [(2, 1, 1), (4, 1, 1), (2, 2, 2)])
+@pytest.mark.parametrize(
+    ("count", "devices", "height_shards"), [(2, 1, 1), (4, 1, 1), (2, 2, 2), (2, 1, 2)]
+)
 def test_any_topology_gives_the_same_losses_counts_and_masks(
     start, alone, shapes, tmp_path, count, devices, height_shards
 ):

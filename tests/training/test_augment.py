@@ -112,8 +112,9 @@ class Numbered(list):
 
 
 def batches(first, stop, *, device_bytes, seed=0):
-    settings = {"size": 4, "crop": CROP, "seed": seed, "device_bytes": device_bytes}
+    settings = {"size": 4, "crop": CROP, "seed": seed}
     source = Batches(Numbered(), SCHEMA, AugmentConfig(), sharding.make_mesh(), **settings)
+    source.keep_on_devices(device_bytes)
     assert source.resident == (device_bytes > 0)
     return jax.device_get(list(source.between(first, stop)))
 
@@ -127,7 +128,7 @@ def test_pixels_without_data_take_the_mean_as_in_prediction():
     examples, valid = Numbered(), np.arange(600).reshape(20, 30) > 40
     examples[0] = Example("", np.zeros((20, 30, 3), np.uint8), np.where(valid, 0, IGNORE), valid)
     schema = Schema(classes=SCHEMA.classes, mean=(7, 8, 9), std=(1, 1, 1))
-    settings = {"size": 6, "crop": CROP, "seed": 0, "device_bytes": 0}
+    settings = {"size": 6, "crop": CROP, "seed": 0}
     source = Batches(examples, schema, AugmentConfig(), sharding.make_mesh(), **settings)
     ((images, masks, _),) = jax.device_get(list(source.between(0, 1)))
     assert images[masks == IGNORE].tolist() == [[7, 8, 9]] * 41

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import signal
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -228,6 +229,19 @@ def test_a_step_too_large_for_memory_names_the_options_that_help(shapes, tmp_pat
     full = jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Ran out of memory in memory space hbm")
     with pytest.raises(UserError, match="batch_size"), memory.explained(Config().train):
         raise full
+
+
+def test_a_device_keeps_only_as_much_data_as_the_step_leaves_room_for(monkeypatch):
+    device = SimpleNamespace(memory_stats=lambda: {"bytes_limit": 1000})
+    monkeypatch.setattr(jax, "local_devices", lambda: [device])
+    needs = SimpleNamespace(temp_size_in_bytes=700, argument_size_in_bytes=200)
+    step = SimpleNamespace(memory_analysis=lambda: needs)
+    assert 0 < memory.device_data_bytes(Config().train, step) < 100
+
+
+def test_named_weights_choose_the_encoder():
+    config = Config(model=ModelConfig(weights="timm/resnet50.a1_in1k"))
+    assert start.choose_model(config, None).encoder == "resnet50"
 
 
 def test_defaults_suit_the_data_and_the_devices():
