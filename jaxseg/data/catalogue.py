@@ -109,6 +109,7 @@ class ClassList:
     anomalies: tuple[str, ...] = ()
     drawn: bool = False
     """Whether labels are shapes with names, so that their values mean nothing elsewhere."""
+    file: str = field(default="", compare=False)
 
 
 @dataclass

@@ -63,8 +63,9 @@ def read_marks(file: str, content: bytes | None = None) -> Marks:
         values = _deep_values(picture, stream) if _is_deep(picture) else np.asarray(picture)
         marks = to_marks(upright(values, orientation), file)
         if picture.mode == "P":
-            colours = np.resize(picture.getpalette() or [0], (256, 3))
-            marks = replace(marks, palette=colour_keys(colours))
+            colours = colour_keys(picture.getpalette() or [0, 0, 0])
+            compact = len(colours) == int(values.max()) + 1
+            marks = replace(marks, palette=np.resize(colours, 256), compact=compact)
         return replace(marks, lossy=picture.format in ("JPEG", "MPO"))
 
 

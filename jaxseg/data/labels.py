@@ -166,7 +166,9 @@ def to_labels(marks: Marks, targets: dict[int, int], file: str) -> Int16[np.ndar
 def unknown_labels(keys: list[int], known: Collection[int]) -> str:
     first = min(keys)
     advice = f"Correct the mask, or pass --config.data.mask_values={key_text(first)}=ignore."
-    if len(keys) == 1 and 0 in known and first - 1 in known and first < 255:
+    if first == 0:
+        advice += " If it is the background, write 0=background instead."
+    elif len(keys) == 1 and 0 in known and first - 1 in known and first < 255:
         advice += " If the class list leaves out the background, add that as its first line."
     listed = abridged([key_text(key) for key in sorted(keys)], 8)
     return f"has unknown labels, outside the classes: {listed}. {advice}"

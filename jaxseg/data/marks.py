@@ -33,6 +33,8 @@ class Marks:
     keys: Int[np.ndarray, " values"]
     palette: Int[np.ndarray, " values"] | None = None
     """For a palette image, the key of each index's colour."""
+    compact: bool = False
+    """Whether the palette has only the colours in use, as after an optimiser renumbered it."""
     no_data: int | None = None
     lossy: bool = False
 

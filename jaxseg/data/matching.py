@@ -8,6 +8,7 @@ from dataclasses import replace
 from jaxseg.config import DataConfig
 from jaxseg.data.catalogue import ClassList
 from jaxseg.data.example import IGNORE, KNOWN, Schema
+from jaxseg.data.formats.shapes import is_background
 from jaxseg.data.labels import LabelMap
 from jaxseg.data.marks import key_text
 from jaxseg.data.meaning import decide, marks_only_anomalies
@@ -90,14 +91,7 @@ def _classes_of_the_run(stored: LabelMap, schema: Schema, config: DataConfig) ->
 
 def _renamed(labels: LabelMap, stored: LabelMap, config: DataConfig) -> LabelMap:
     """The data's classes as the run spells them, holding out what either holds out."""
-    spelling = {_plain(name): name for name in stored.classes}
-    classes = tuple(
-        name if name in stored.classes else spelling.get(_plain(name), name)
-        for name in labels.classes
-    )
-    made_up = not stored.named and not set(classes) >= set(stored.classes)
-    if made_up and len(classes) == len(stored.classes):
-        classes = stored.classes
+    classes = _as_the_run_names(labels.classes, stored)
     # The config may name a class as either spells it, or one that only the run has.
     known = {name: name for name in stored.classes}
     known |= zip(labels.classes, classes, strict=True)
@@ -108,6 +102,22 @@ def _renamed(labels: LabelMap, stored: LabelMap, config: DataConfig) -> LabelMap
         anomalies=(*stored.anomalies, *(known[name] for name in held_out.anomalies)),
         ignored=(*stored.ignored, *(known[name] for name in held_out.ignored)),
     )
+
+
+def _as_the_run_names(names: tuple[str, ...], stored: LabelMap) -> tuple[str, ...]:
+    spelling = {_plain(name): name for name in stored.classes}
+    names = tuple(
+        name if name in stored.classes else spelling.get(_plain(name), name) for name in names
+    )
+    lacking, same_count = set(stored.classes) - set(names), len(names) == len(stored.classes)
+    if lacking and same_count and not stored.named:
+        return stored.classes
+    # What is not drawn of (clear, cloud) is clear, but what is not road need not be sky.
+    first = stored.classes[0]
+    if lacking == {first} and names and names[0] not in stored.classes:
+        is_rest = is_background(names[0]) or (same_count and is_background(first))
+        return (first, *names[1:]) if is_rest else names
+    return names
 
 
 def _plain(name: str) -> str:

@@ -71,7 +71,7 @@ def _infer(tally: Tally, keys: list[int], stated: ClassList, encoding: str) -> L
     if tally.palette_clash:
         raise FileError(
             tally.palette_clash,
-            f"has its palette in another order than other masks. Pass {_OPTION}mask_encoding="
+            f"colours a palette index unlike other masks. Pass {_OPTION}mask_encoding="
             "colours if the colours tell the classes, or =ids if the indices do.",
         )
     coloured = encoding == "colours" or any(key >= COLOUR for key in keys)

@@ -12,6 +12,8 @@ from jaxseg.data.pixels import Header
 from jaxseg.errors import UserError
 
 _OPENCV_TYPES = (np.uint8, np.uint16, np.int16, np.float32, np.float64)
+_SCENE_SIDE = 2048
+"""A lone picture longer than this is a scene, to be trained and validated on in blocks."""
 
 
 def choose_resize(config: DataConfig, headers: Sequence[Header], longest_side: int) -> int | None:
@@ -25,6 +27,8 @@ def choose_resize(config: DataConfig, headers: Sequence[Header], longest_side: i
     if 2 * sum(header.photo for header in headers) <= len(headers):
         return None
     median = statistics.median_low(max(header.size) for header in headers)
+    if len(headers) == 1 and median > _SCENE_SIDE:
+        return None
     square = 2 * sum(header.size[0] == header.size[1] for header in headers) > len(headers)
     return None if square and median <= longest_side else min(median, longest_side)
 

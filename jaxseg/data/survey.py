@@ -27,6 +27,7 @@ class MaskFacts(NamedTuple):
     kept: list[int]
     """The counts at the working resolution."""
     palette: list[int]
+    compact: bool
     no_data: int | None
     lossy: bool
     digest: str
@@ -195,6 +196,7 @@ def _mask_facts(
         solid=solid[places].tolist(),
         kept=kept[places].tolist(),
         palette=[] if marks.palette is None else marks.palette[places].tolist(),
+        compact=marks.compact,
         no_data=marks.no_data,
         lossy=marks.lossy,
         digest=digest_of(marks.indices, keys),

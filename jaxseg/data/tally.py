@@ -34,7 +34,8 @@ class Tally:
                     tally.first_file.setdefault(key, file)
             for key, colour in zip(mask.keys, mask.palette, strict=False):
                 recoloured = tally.palette.setdefault(key, colour) != colour
-                if index_of_colour.setdefault(colour, key) != key and recoloured:
+                moved = index_of_colour.setdefault(colour, key) != key
+                if recoloured and (moved or mask.compact):
                     tally.palette_clash = tally.palette_clash or file
             if mask.no_data is not None:
                 tally.no_data.add(mask.no_data)

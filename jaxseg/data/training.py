@@ -154,10 +154,13 @@ def _training_splits(catalogue: Catalogue, config: DataConfig) -> list[list[Item
         return splits
     where = config.path or "The data"
     if not any(splits):
+        stop_or_warn(catalogue.problems, skip=True)
         raise UserError(f"{where} {catalogue.why_unlabelled()}")
     if all(splits[1:]):
         raise UserError(f"{where} has validation and test splits, but no labelled train split.")
-    logger.warning("%s has no train split, so training uses the only split that it has.", where)
+    logger.warning(
+        "%s has no train split. Training uses its only split, which is then no test.", where
+    )
     return [splits[1] or splits[2], [], []]
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import jaxseg
 from jaxseg import data
 from jaxseg.config import DataConfig
 
@@ -58,6 +59,19 @@ class Workshop:
     def read(self, folder="", schema=None, **settings):
         config = self.config(folder, **{"split": "all"} | settings)
         return data.open_for_evaluation(config, schema)
+
+    def assert_same(self, first, second):
+        assert first.schema.classes == second.schema.classes
+        both = (sorted(each.examples, key=lambda example: example.name) for each in (first, second))
+        for one, other in zip(*both, strict=True):
+            assert (one.name, one.image.dtype) == (other.name, other.image.dtype)
+            for field in ("image", "mask", "valid"):
+                np.testing.assert_array_equal(getattr(one, field), getattr(other, field))
+
+    def assert_survives_conversion(self, **settings):
+        for to in ("folder", "tfrecord", "array_record"):
+            jaxseg.convert(self.root, to, self.root.parent / to, config=self.config(**settings))
+            self.assert_same(self.read(**settings), self.read(self.root.parent / to))
 
 
 @pytest.fixture

@@ -55,6 +55,7 @@ def test_labelme_draws_every_shape_on_an_embedded_image(shop):
         IGNORE,
     ]
     assert [(mask == label).sum() for label in (1, 6, IGNORE)] == [50, 3, 50]
+    shop.assert_survives_conversion()
 
 
 def test_labelme_case_clashes_and_unlabelled_images(shop):
@@ -100,6 +101,7 @@ def test_coco_matches_pycocotools(shop):
     assert validation.paths == [(f"{shop.root}/val2017/a.jpg",)]
     np.testing.assert_array_equal(validation[0].mask, expected)
     np.testing.assert_array_equal(shop.read(path).examples[0].mask, expected)
+    shop.assert_survives_conversion()
 
 
 def places(node):
@@ -139,3 +141,14 @@ def test_a_damaged_file_is_named_among_sound_ones(shop):
     shop.write("a.json", every_shape(shop))
     shop.write("b.json", json.dumps(every_shape(shop))[:99])
     assert [each.file for each in jaxseg.inspect(shop.root).problems] == [f"{shop.root}/b.json"]
+
+
+@pytest.mark.parametrize(
+    ("classes", "undrawn"), [(("clear", "cloud"), 0), (("sky", "cloud", "road"), IGNORE)]
+)
+def test_the_undrawn_rest_is_the_one_class_that_shapes_lack(shop, classes, undrawn):
+    shop.pairs(shop.stripes([0, 1]), folder="a")
+    shop.write("b/x.jpg", shop.image((40, 60)))
+    shop.write("b/x.json", labelme(shape("cloud", "rectangle", (0, 0), (9, 9))))
+    mask = shop.read("b", shop.train("a", classes=classes).schema).examples[0].mask
+    assert (mask[0, 0], mask[-1, -1]) == (1, undrawn)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxseg
-from jaxseg.data import ANOMALY, IGNORE
+from jaxseg.data import ANOMALY, IGNORE, standard_classes
 from jaxseg.errors import UserError
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")
@@ -19,6 +19,7 @@ def assert_read_as(shop, classes, labels, splits, **settings):
     assert (read.schema.classes, found.splits, found.problems) == (classes, splits, [])
     for example in read.examples:
         np.testing.assert_array_equal(example.mask, shop.stripes(labels, dtype=int))
+    shop.assert_survives_conversion(**settings)
 
 
 def coco(categories, *files):
@@ -119,6 +120,7 @@ def test_odgt_with_an_object_on_each_line(shop):
     assert [example.mask[0, [0, -1]].tolist() for example in shop.read().examples] == [
         [0, ANOMALY]
     ] * 2
+    shop.assert_survives_conversion()
 
 
 @pytest.mark.parametrize(
@@ -135,3 +137,15 @@ def test_labels_that_are_not_read_are_named(shop, name, message):
 def test_an_archive_must_be_unpacked(shop):
     with pytest.raises(UserError, match="Unpack it"):
         jaxseg.inspect(shop.write("archive.zip", b"PK\3\4"))
+    with pytest.raises(UserError, match="Pass the data set's folder"):
+        jaxseg.inspect(shop.write("train.csv", "id,rle"))
+
+
+def test_cityscapes_test_masks_are_no_labels(shop):
+    for split, city in {"train": "aachen", "val": "lindau", "test": "bonn"}.items():
+        name = f"{split}/{city}/{city}_000000_000019"
+        shop.write(f"leftImg8bit_trainvaltest/leftImg8bit/{name}_leftImg8bit.png", shop.image())
+        for kind, values in {"labelIds": [1, 7, 26], "color": [RED], "instanceIds": [9]}.items():
+            shop.write(f"gtFine_trainvaltest/gtFine/{name}_gtFine_{kind}.png", shop.stripes(values))
+    splits = {"train": 1, "validation": 1}
+    assert_read_as(shop, standard_classes.CITYSCAPES.names, [IGNORE, 0, 13], splits)

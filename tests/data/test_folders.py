@@ -21,6 +21,8 @@ LAYOUTS = [
     ("images/site{n}/0.png", "masks/site{n}/0.png"),
     ("images/y/{n}.png", "masks/y/{n}.png"),
     ("{split}/x/{n}.png", "{split}/y/{n}.png"),
+    ("images/{n}.png", "masks/{n}_drivable_id.png"),
+    ("images/{n}-left.png", "masks/{n}-left-road.png"),
     ("case{n}/image.png", "case{n}/mask.png"),
     ("Kvasir-SEG/images/{n}.png", "Kvasir-SEG/masks/{n}.png"),
     ("X_{split}_Input/{n}.png", "X_{split}_GroundTruth/{n}_segmentation.png"),

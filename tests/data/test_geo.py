@@ -62,6 +62,7 @@ def test_polygons_are_burnt_onto_the_raster(shop, kind):
     assert prepared.schema.classes == ("_background_", "forest", "water")
     np.testing.assert_array_equal(prepared.train[0].mask, expected)
     assert prepared.unlabelled.names == ["far"]
+    shop.assert_survives_conversion()
 
 
 def test_an_unclear_class_property_names_its_option(shop):
@@ -80,6 +81,7 @@ def test_labels_on_another_grid(shop):
     expected = np.full((20, 30), data.IGNORE)
     expected[:, 4:24] = np.kron(coarse, np.ones((2, 2)))
     np.testing.assert_array_equal(shop.read(classes=("a", "b", "c")).examples[0].mask, expected)
+    shop.assert_survives_conversion(classes=("a", "b", "c"))
 
 
 def test_bands_at_mixed_resolutions(shop):
@@ -163,3 +165,14 @@ def test_a_part_of_a_rotated_raster_keeps_its_place(shop):
     with rasterio.open(shop.write("b.tif", encode_image(pixels)[0])) as part:
         assert part.transform == transform @ transform.translation(3, 2)
         assert part.crs.to_dict()["lon_0"] == 7.25
+
+
+def test_one_file_of_polygons_labels_only_images_that_have_a_place(shop):
+    for name in "ab":
+        shop.write(f"{name}.tif", shop.image((20, 30)))
+    shop.write("a.tfw", "\n".join(map(str, (10, 0, 0, -10, WEST + 5, NORTH - 5))))
+    shapes = [box(0, 0, 5, 5), shapely.box(0, 0, 9, 9)]
+    features = [{"geometry": each.__geo_interface__} for each in shapes]
+    shop.write("labels.geojson", {"type": "FeatureCollection", "features": features})
+    examples = shop.read().examples
+    assert (examples.names, examples[0].mask.sum()) == (["a"], 25)

@@ -111,6 +111,7 @@ def test_blended_masks_are_refused_then_snapped(shop, colour, suffix, line):
         ("classes.txt", "\ufeffsoil\r\n4 wheeler \r\n\r\n"),
         ("classes.txt", "1: 4 wheeler\n0: soil"),
         ("classes.txt", "soil\t0\n4 wheeler\t1"),
+        ("classes.txt", "4 wheeler 1\nsoil 0"),
         ("classes.txt", "soil, 4 wheeler"),
         ("labelmap.txt", "# label:color_rgb:parts:actions\nsoil:0,0,0::\n4 wheeler:9,8,7::"),
         ("class_dict.csv", "name;r;g;b\nsoil;0;0;0\n4 wheeler;9;8;7"),
@@ -214,3 +215,16 @@ def test_a_list_that_lacks_the_background_is_told_so(shop):
 def test_naming_one_of_two_values(shop):
     shop.pairs(shop.stripes([0, 255]))
     assert shop.read(mask_values={"255": "cloud"}).schema.classes == ("background", "cloud")
+
+
+def test_numbered_names_stay_whole_and_case_clashes_name_the_list(shop):
+    shop.pairs(shop.stripes([0, 1]))
+    listed = shop.write("classes.txt", "zone 2\nzone 1\nZone 1")
+    found = jaxseg.inspect(shop.root)
+    assert list(found.classes) == ["zone 2", "zone 1", "Zone 1"]
+    assert {problem.file for problem in found.problems} == {str(listed)}
+
+
+def test_trimmed_palettes_do_not_merge_classes(shop):
+    shop.pairs(*(palette_image(shop.stripes([0, 1]), [(0, 0, 0), each]) for each in (GREEN, RED)))
+    assert [runs(each.mask) for each in follow_the_error(shop).examples] == [[0, 1], [0, 2]]

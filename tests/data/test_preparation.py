@@ -139,3 +139,9 @@ def test_a_test_image_is_left_out_of_validation(shop):
     shutil.copy(shop.root / "test/images/1.png", shop.root / "val/images/0.png")
     prepared = shop.train()
     assert (prepared.validation.names, prepared.test.names) == (["1"], ["0", "1"])
+
+
+def test_one_large_picture_is_validated_on_separate_blocks(shop):
+    shop.pairs(shop.stripes([0, 1], (8, 2400)))
+    prepared = shop.train()
+    assert (prepared.train.sizes, prepared.validation.sizes) == ([(8, 600)] * 3, [(8, 600)])

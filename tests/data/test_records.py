@@ -16,15 +16,6 @@ from jaxseg.data.formats.record_files import write_records
 from jaxseg.errors import UserError
 
 
-def assert_same(first, second):
-    assert first.schema.classes == second.schema.classes
-    assert first.examples.names == second.examples.names
-    for one, other in zip(first.examples, second.examples, strict=True):
-        assert one.image.dtype == other.image.dtype
-        for field in ("image", "mask", "valid"):
-            np.testing.assert_array_equal(getattr(one, field), getattr(other, field))
-
-
 @pytest.mark.parametrize("seed", range(8))
 def test_data_round_trips_through_every_format(shop, seed):
     random = shop.random = np.random.default_rng(seed)
@@ -44,7 +35,7 @@ def test_data_round_trips_through_every_format(shop, seed):
         given = {} if path else {"config": config, "source": source}
         counts = jaxseg.convert(path, str(to), path := shop.root / to, **given)
         assert counts == {"train": 2, "validation": 1, "unlabelled": 1}
-        assert_same(original, shop.read(to))
+        shop.assert_same(original, shop.read(to))
 
 
 def test_convert_never_overwrites_and_leaves_nothing_when_it_fails(shop):
@@ -132,7 +123,7 @@ def test_streethazards_downloads_through_its_builder(shop, tfds_folder, capfd):
             downloaded = data.open_for_evaluation(config, None)
         finally:
             server.shutdown()
-    assert_same(downloaded, shop.read("tree"))
+    shop.assert_same(downloaded, shop.read("tree"))
     printed = capfd.readouterr()
     assert "Dl Size" in printed.err and not printed.out
     prepared = data.prepare_training(config, longest_side=64)  # The server is gone.

@@ -37,8 +37,8 @@ def open_catalogue(config: DataConfig, source: Any = None) -> Catalogue:
     tree = list_tree(path)
     catalogue = _read_file(tree, config) if tree.single else _read_folder(tree, config)
     if not catalogue.classes.drawn:
-        names = catalogue.classes.names
-        catalogue.problems += case_clashes(names, dict.fromkeys(names, path), fatal=False)
+        names, file = catalogue.classes.names, catalogue.classes.file or path
+        catalogue.problems += case_clashes(names, dict.fromkeys(names, file), fatal=False)
     _make_names_unique(catalogue)
     return catalogue
 
@@ -60,7 +60,11 @@ def _read_file(tree: Tree, config: DataConfig) -> Catalogue:
             root = posixpath.dirname(root if "://" in root else os.path.abspath(root))
             path = f"{tree.name}/{name}"
         return _read_folder(list_tree(root), replace(config, masks=path))
-    return _with_class_list(records.read_records(tree, config, [("", name)]), tree)
+    catalogue = records.read_records(tree, config, [("", name)])
+    if not (catalogue.items() or records.record_kind(name)):
+        reason = "is no image, annotation file or TFRecord. Pass the data set's folder."
+        raise UserError(f"{tree.path('', name)} {reason}")
+    return _with_class_list(catalogue, tree)
 
 
 def _read_folder(tree: Tree, config: DataConfig) -> Catalogue:
@@ -107,7 +111,7 @@ def _chosen_files(tree: Tree, config: DataConfig) -> tuple[list[folders.File], l
 
 
 def _folder_of_lists(tree: Tree) -> str | None:
-    lists = ("train.txt", "val.txt")
+    lists = ("train.txt", "trainval.txt", "val.txt")
     return next((folder for folder, name in tree.files(*lists) if name.lower() in lists), None)
 
 

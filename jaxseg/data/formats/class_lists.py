@@ -26,7 +26,7 @@ CLASS_FILES = (
     _SUPERVISELY,
 )
 _COLUMNS = {
-    "name": ("name", "class", "label", "classname", "classnames", "labelname", "category"),
+    "name": ("name", "class", "label", "classname", "classnames", "labelname", "category", "title"),
     "id": ("id", "idx", "index", "value", "pixelvalue", "classid", "labelid"),
     "red": ("r", "red"),
     "green": ("g", "green"),
@@ -50,6 +50,7 @@ _LINES = [
     re.compile(rf"{_NAME}:{_COLOUR}:[^:]*:[^:]*"),  # CVAT's, with parts and actions.
     re.compile(rf"{_NAME}\s*[\t,;:=]\s*{_ID}"),
 ]
+_NAME_THEN_ID = re.compile(rf"{_NAME} +{_ID}")
 
 
 class _Row(NamedTuple):
@@ -148,7 +149,9 @@ def _class_list(rows: list[_Row], file: str) -> ClassList:
     values |= {row.id: IGNORE for row in void if row.id is not None}
     complete = len(colours) == len(places) == len(set(colour_keys(list(colours.values()))))
     anomalies = tuple(row.name for row in rows if row.anomaly)
-    return ClassList(tuple(places), values, tuple(colours.values()) if complete else (), anomalies)
+    return ClassList(
+        tuple(places), values, tuple(colours.values()) if complete else (), anomalies, file=file
+    )
 
 
 def _is_void(row: _Row) -> bool:
@@ -166,6 +169,10 @@ def _text_rows(file: str) -> list[_Row]:
     for form in _LINES:
         if lines and all(matches := [form.fullmatch(line) for line in lines]):
             return [_row(match.groupdict()) for match in matches if match]
+    # `road 0` and `car 1` give ids, but `class 1` and `class 2` are names.
+    matches = [_NAME_THEN_ID.fullmatch(line) for line in lines]
+    if 1 < len(lines) == len({match["name"] for match in matches if match}):
+        return [_row(match.groupdict()) for match in matches if match]
     if len(lines) == 1:
         lines = next(csv.reader(lines, skipinitialspace=True))
     if sum(any(form.fullmatch(line) for form in _LINES) for line in lines) > max(1, len(lines) / 2):

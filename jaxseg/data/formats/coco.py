@@ -70,7 +70,8 @@ def _to_rle(segmentation: Any, size: tuple[int, int]) -> dict[str, Any] | None:
         return coco.merge(coco.frPyObjects(polygons, *size)) if polygons else None
     counts = segmentation["counts"]
     runs = _compressed_runs(counts) if isinstance(counts, str) else np.array(counts, np.int64)
-    if tuple(segmentation["size"]) != size or runs.min() < 0 or runs.sum() != size[0] * size[1]:
+    stated = tuple(map(int, segmentation["size"]))
+    if stated != size or runs.min() < 0 or runs.sum() != size[0] * size[1]:
         raise ValueError("a run-length mask does not have the image's size")
     return coco.frPyObjects({"size": list(size), "counts": runs.tolist()}, *size)
 

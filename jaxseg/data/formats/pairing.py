@@ -1,6 +1,7 @@
 """Finds each image's mask by name, and names the files that have no partner or several."""
 
 import collections
+import re
 from collections.abc import Callable, Iterable
 
 from jaxseg.config import DataConfig
@@ -16,11 +17,24 @@ def _name(file: File) -> object:
     return file.split, bare_stem(file.stem)
 
 
-_IN_PLACE: tuple[Key, ...] = (
-    lambda file: file[:3],
-    lambda file: (file.split, file.group.lower(), bare_stem(file.stem)),
-)
-"""Ways to match a mask with an image in the corresponding folder, the strictest first."""
+def _in_place(images: list[File], masks: list[File]) -> tuple[Key, ...]:
+    """Ways to match a mask with an image in the corresponding folder, the strictest first."""
+    of_images, of_masks = _shared_ending(images), _shared_ending(masks)
+    ending = of_masks.removeprefix(of_images) if of_masks.startswith(of_images) else ""
+    return (
+        lambda file: file[:3],
+        lambda file: (file.split, file.group, file.stem.removesuffix(ending)),
+        lambda file: (file.split, file.group.lower(), bare_stem(file.stem)),
+    )
+
+
+def _shared_ending(files: list[File]) -> str:
+    """Such as `_road`, if every file's name ends so."""
+    stem = files[0].stem if files else ""
+    endings = (stem[gap.start() :] for gap in re.finditer(r"[_\-. ]", stem))
+    return next((each for each in endings if all(file.stem.endswith(each) for file in files)), "")
+
+
 _ELSEWHERE: tuple[Key, ...] = (
     _name,
     lambda file: (file.group.lower(), bare_stem(file.stem)),
@@ -36,12 +50,12 @@ def _match(
     paired: dict[File, File] = {}
     problems: list[Problem] = []
     settled: set[File] = set()
-    for key in (*_IN_PLACE, *_ELSEWHERE):
+    for key in (*_in_place(images, masks), *_ELSEWHERE):
         lone_images = [file for file in images if file not in settled]
         lone_masks = [file for file in masks if file not in settled]
         if not (lone_images and lone_masks):
             break
-        in_place, mask_groups = key in _IN_PLACE, _grouped(lone_masks, key)
+        in_place, mask_groups = key not in _ELSEWHERE, _grouped(lone_masks, key)
         for value, these in _grouped(lone_images if in_place else images, key).items():
             those = mask_groups.get(value, [])
             if not those or not (in_place or _may_pair(these, those, settled)):

@@ -4,6 +4,7 @@ import collections
 import functools
 import posixpath
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -100,9 +101,10 @@ def _grid(image: str, header: Header, window: Window | None) -> tuple[Any, Any, 
     """An image with no place on the ground has its pixels for coordinates."""
     from rasterio import Affine
 
-    if header.grid:
-        return geo.grid_of(image, window)
     top, left, height, width = window or (0, 0, *header.size)
+    if header.grid or image.lower().endswith((".tif", ".tiff")):  # GDAL also reads a world file.
+        crs, transform, _ = geo.grid_of(image, window)
+        return crs, transform, (height, width)
     return None, Affine.translation(left, top), (height, width)
 
 
@@ -146,7 +148,9 @@ def read_polygons(
     return Catalogue("polygons", catalogue.splits, legend.classes, problems + catalogue.problems)
 
 
-def _by_ground(images: list[File], vectors: list[File], polygons: Any) -> Catalogue:
+def _by_ground(
+    images: list[File], vectors: list[File], polygons: Callable[..., Polygons]
+) -> Catalogue:
     catalogue = Catalogue("polygons", collections.defaultdict(list))
     for image in images:
         paths = [
@@ -155,7 +159,10 @@ def _by_ground(images: list[File], vectors: list[File], polygons: Any) -> Catalo
             if UNSPLIT in (each.split, image.split) or each.split == image.split
         ]
         item = FileItem(posixpath.join(image.group, image.stem), image.paths)
-        if paths and _covers(item, labels := polygons(*paths)):
+        if len(images) > 1 and not _is_on_the_ground(item):
+            reason = "has no place on the ground, and no file of polygons is named like it."
+            catalogue.problems.append(Problem(item.file, f"is unpaired: it {reason}", False))
+        elif paths and _covers(item, labels := polygons(*paths)):
             item = FileItem(item.name, item.files, labels)
         else:
             reason = "is unpaired: it lies outside the polygons' extent, so it is unlabelled."
@@ -164,13 +171,23 @@ def _by_ground(images: list[File], vectors: list[File], polygons: Any) -> Catalo
     return catalogue
 
 
+def _whole_grid(item: FileItem) -> tuple[Any, Any, tuple[int, int]] | None:
+    """None for an unreadable image, whose fault is named when it is decoded."""
+    try:
+        return _grid(item.files[0], decoding.read_header(item.files[0]), None)
+    except FileError:
+        return None
+
+
+def _is_on_the_ground(item: FileItem) -> bool:
+    return (grid := _whole_grid(item)) is None or not grid[1].is_identity
+
+
 def _covers(item: FileItem, labels: Polygons) -> bool:
     import shapely
 
-    try:
-        grid = _grid(item.files[0], decoding.read_header(item.files[0]), None)
-    except FileError:
-        return True  # Its fault is named when it is decoded.
+    if (grid := _whole_grid(item)) is None:
+        return True
     with blame(labels.file, "polygons"):
         boxes = [(layer.footprint(*grid), shapely.box(*layer.bounds)) for layer, _ in labels.layers]
     return any(footprint.intersects(extent) for footprint, extent in boxes)
