@@ -24,6 +24,8 @@ _CANVASES = (
 )
 _VIDEO_FRAMES = ((360, 480), (360, 640), (480, 640), (720, 1280), (1080, 1920), (1024, 2048))
 _TILE = 768, 768
+_OVERLAP = 128
+"""The context that a network needs is a number of pixels, whatever the size of the tiles."""
 _LONGEST_WHOLE = 2048
 _SHORTER_SIDES = (9 / 16, 3 / 4, 1)
 
@@ -90,11 +92,11 @@ def fits(size: Size, canvas: Size) -> bool:
 
 
 def spans(length: int, tile: int) -> list[Span]:
-    """Evenly spaced tiles that overlap by an eighth or more, and blend in the overlap's middle."""
+    """Evenly spaced tiles that overlap, and blend in the overlap's middle."""
     if length <= tile:
         return [Span(slice(0, length), slice(0, length), 0, 0)]
     # Each lies a multiple of the stride from both ends, so that flipped views line up too.
-    seen, overlap = tile - -length % STRIDE, round_up(tile / 8)
+    seen, overlap = tile - -length % STRIDE, min(_OVERLAP, tile // 2 // STRIDE * STRIDE)
     travel, longest_step = (length - seen) // STRIDE, (seen - overlap) // STRIDE
     steps, fade = math.ceil(travel / longest_step), overlap // 2
     starts = [travel * index // steps * STRIDE for index in range(steps + 1)]

@@ -206,7 +206,7 @@ def test_tiles_that_disagree_fade_into_each_other():
 
 
 def test_spans_cover_every_length_once():
-    for tile, length in itertools.product((128, 160, 768, 1024), range(1, 4000, 7)):
+    for tile, length in itertools.product((*range(128, 321, 32), 768), range(1, 2400, 3)):
         spans = canvas.spans(length, tile)
         edges = [edge for span in spans for edge in (span.kept.start, span.kept.stop)]
         assert (edges[0], edges[-1], edges[1:-1:2]) == (0, length, edges[2::2])

@@ -120,6 +120,7 @@ def test_a_scaled_map_has_no_data_exactly_where_the_input_has(in_windows, tmp_pa
 def test_memory_is_flat_as_a_raster_grows_tenfold(in_windows, tmp_path, monkeypatch):
     for name in ("finishing._BLOCK", "products._LONGEST_PICTURE", "outputs._TIFF_TILE"):
         monkeypatch.setattr(f"jaxseg.inference.{name}", 256)
+    monkeypatch.setattr("jaxseg.inference.canvas._OVERLAP", 32)
     predictor, peaks = Predictor([(nets.brightest(), nets.schema())], tile=128), []
     for index, size in enumerate([(130, 130), (300, 600), (1500, 1200)]):
         source = save_raster(tmp_path / f"{index}.tif", nets.blobs(size))
