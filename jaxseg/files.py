@@ -1,5 +1,6 @@
-"""Writing files so that a reader never sees half of one."""
+"""Paths, on a disk or in an object store, and writing so that no reader sees half a file."""
 
+import glob
 import json
 import os
 import uuid
@@ -12,10 +13,14 @@ from etils import epath
 def write_atomically(path: epath.PathLike, content: bytes | str) -> None:
     """Writes `content` beside `path`, then renames it into place. Creates missing folders."""
     path = epath.Path(path)
+    content = content.encode() if isinstance(content, str) else content
+    if is_remote(path):  # An object appears whole, and needs no folder.
+        path.write_bytes(content)
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        partial.write_bytes(content)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -23,6 +28,16 @@ def write_atomically(path: epath.PathLike, content: bytes | str) -> None:
 
 def write_json(path: epath.PathLike, value: Any) -> None:
     write_atomically(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+
+
+def absolute(path: epath.PathLike) -> epath.Path:
+    """epath's own `resolve` turns gs://bucket into a folder below the working directory."""
+    return epath.Path(path if is_remote(path) else os.path.realpath(path))
+
+
+def matching(folder: epath.Path, pattern: str) -> list[epath.Path]:
+    """epath's own `glob` also takes any brackets in the folder's name for a pattern."""
+    return list(epath.Path(glob.escape(str(folder))).glob(pattern))
 
 
 def cache_folder() -> Path:

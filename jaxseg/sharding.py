@@ -79,7 +79,12 @@ def on_accelerator() -> bool:
 
 def compute_type(precision: str) -> str:
     """What `train.precision` means on these devices."""
-    return precision if precision != "auto" else "bfloat16" if on_accelerator() else "float32"
+    if precision != "auto":
+        return precision
+    # GPUs before Ampere, such as the T4, have no bfloat16, and cannot compile attention in it.
+    capability = getattr(jax.local_devices()[0], "compute_capability", "")
+    is_old = capability.startswith(("5.", "6.", "7."))
+    return "bfloat16" if on_accelerator() and not is_old else "float32"
 
 
 def is_leader() -> bool:

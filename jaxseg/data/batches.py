@@ -70,10 +70,11 @@ class Batches:
         sizes = np.tile(self._canvas, (self._size, 1))
         rng = np.random.default_rng(0)
         drawn = augment.draw(self._config, rng, sizes, self._crop, self._schema, self._outliers)
-        return jax.tree.map(
+        shapes = jax.tree.map(
             lambda it: jax.ShapeDtypeStruct((self._size, *it.shape[1:]), it.dtype),
-            Batch(*self._load(np.arange(0)), drawn),
+            (*self._load(np.arange(0)), drawn),
         )
+        return Batch(*shapes)
 
     def between(self, first: int, stop: int) -> Generator[Batch, None, None]:
         """The batches with these numbers, prepared ahead in threads."""

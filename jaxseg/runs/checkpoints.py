@@ -17,7 +17,7 @@ import numpy as np
 from etils import epath
 
 from jaxseg.errors import UserError
-from jaxseg.files import write_json
+from jaxseg.files import absolute, matching, write_json
 
 if TYPE_CHECKING:
     import orbax.checkpoint as ocp
@@ -51,7 +51,7 @@ class Checkpoints:
         self._saving: Future[None] | None = None
 
     def steps(self) -> list[int]:
-        names = (marker.parent.name for marker in self.folder.glob(f"*/{_MARKER}"))
+        names = (marker.parent.name for marker in matching(self.folder, f"*/{_MARKER}"))
         return sorted(int(name) for name in names if name.isdecimal())
 
     def progress(self, step: int) -> Progress:
@@ -70,7 +70,7 @@ class Checkpoints:
     def read(self, step: int, part: str) -> Arrays:
         expected = self.progress(step).checksums.get(part)
         try:
-            arrays = _orbax().restore(self._absolute(step) / part)
+            arrays = _orbax(self._absolute(step)).restore(self._absolute(step) / part)
         except Exception as error:  # Orbax and TensorStore raise many kinds.
             raise self._damaged(step, f"its {part} cannot be read") from error
         if _checksum(arrays) != expected:
@@ -110,12 +110,12 @@ class Checkpoints:
         folder = self._absolute(progress.step)
         progress.checksums = {part: _checksum(arrays) for part, arrays in parts.items()}
         whole = {str(step) for step in self.steps()}
-        for other in self.folder.glob("*"):
+        for other in matching(self.folder, "*"):
             if other.name.isdecimal() and other.name not in whole:  # Left by a kill.
                 other.rmtree()
         try:
             for part, arrays in parts.items():
-                _orbax().save(folder / part, arrays)
+                _orbax(folder).save(folder / part, arrays)
             write_json(folder / _MARKER, dataclasses.asdict(progress))
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
             folder.rmtree(missing_ok=True)
@@ -130,7 +130,7 @@ class Checkpoints:
             (self.folder / str(step)).rmtree()
 
     def _absolute(self, step: int) -> epath.Path:
-        return (self.folder / str(step)).resolve()
+        return absolute(self.folder / str(step))
 
     def _damaged(self, step: int, reason: str) -> UserError:
         others = ", ".join(str(other) for other in self.steps() if other != step)
@@ -141,14 +141,17 @@ class Checkpoints:
         )
 
 
-def _orbax() -> "ocp.Checkpointer":
+def _orbax(folder: epath.Path) -> "ocp.Checkpointer":
     """A checkpointer for this process alone: it waits for no other host."""
     import orbax.checkpoint as ocp
 
     me = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(me, {me}, barrier_sync_key_prefix=f"host{me}")
-    # Weights do not compress.
-    handler = ocp.PyTreeCheckpointHandler(use_compression=False, multiprocessing_options=alone)
+    handler = ocp.PyTreeCheckpointHandler(
+        use_ocdbt="[" not in str(folder),  # It finds its own files by a glob, which brackets break.
+        use_compression=False,  # Weights do not compress.
+        multiprocessing_options=alone,
+    )
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from etils import epath
 
 from jaxseg.errors import UserError
-from jaxseg.files import is_remote, write_atomically
+from jaxseg.files import is_remote, matching, write_atomically
 
 _FILE = "metrics.jsonl"
 # An object store cannot append, and refuses to replace a file more than once a second.
@@ -34,8 +34,8 @@ class Log:
         self._path, folder = run / _FILE, run / "tensorboard"
         self._lines = [line for line in read_log(run) if line["step"] <= step]
         write_atomically(self._path, _as_text(self._lines))
-        folder.mkdir(exist_ok=True)
-        for earlier in list(folder.glob("events.out.tfevents.*")):
+        folder.mkdir(parents=True, exist_ok=True)
+        for earlier in matching(folder, "events.out.tfevents.*"):
             earlier.unlink()
         self._events = EventsWriter(str(folder / "events"))
         for line in self._lines:

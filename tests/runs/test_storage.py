@@ -45,6 +45,13 @@ def test_a_half_written_checkpoint_does_not_count_and_is_replaced(checkpoints):
     np.testing.assert_array_equal(checkpoints.read(2, "model")["a.weight"], values)
 
 
+@pytest.mark.parametrize(("first", "second"), [("plain", "rate[0.1]"), ("rate[0.1]", "plain")])
+def test_brackets_in_a_folders_name_are_no_pattern(tmp_path, first, second):
+    values = save(Checkpoints(epath.Path(tmp_path / first)), 1)
+    moved = Checkpoints(epath.Path((tmp_path / first).rename(tmp_path / second)))
+    np.testing.assert_array_equal(moved.read(moved.best().step, "model")["a.weight"], values)
+
+
 def test_one_flipped_bit_is_noticed(checkpoints, tmp_path):
     save(checkpoints, 1, size=100_000)
     largest = max(tmp_path.rglob("d/*"), key=lambda file: file.stat().st_size)

@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 from types import SimpleNamespace
+from unittest import mock
 
 import jax
 import numpy as np
@@ -12,11 +13,11 @@ from flax import nnx
 from PIL import Image
 
 import jaxseg
-from jaxseg import UserError, models
+from jaxseg import UserError, models, sharding
 from jaxseg.config import Config, ModelConfig
 from jaxseg.data import Schema
 from jaxseg.runs.lock import exclusive
-from jaxseg.training import defaults, loop, memory, resume, start
+from jaxseg.training import defaults, job, loop, memory, resume, start
 from jaxseg.training.monitor import Monitor
 from tests import tiny
 
@@ -171,6 +172,19 @@ def test_fine_tuning_takes_the_network_of_its_base_and_refuses_another(tmp_path)
         start.choose_model(config, None)
 
 
+def test_a_model_with_one_logit_fine_tunes_to_more_classes(shapes, tmp_path, monkeypatch):
+    small = ModelConfig(encoder="mobilenetv3_small", weights="none", single_logit=True)
+    schema = Schema(classes=("a", "b"), mean=(0,) * 3, std=(1,) * 3)
+    base = models.from_config(small, 2)
+    jaxseg.Run.from_model(tmp_path / "base", Config(model=small), schema, base)
+    trainer = mock.Mock()
+    monkeypatch.setattr(job, "Trainer", trainer)
+    jaxseg.train(tiny.config(shapes, init_from=tmp_path / "base"), tmp_path / "new", report=False)
+    model = trainer.call_args.args[2]
+    assert model.num_classes == 3
+    assert same_weights(models.to_arrays(base.decoder), models.to_arrays(model.decoder))
+
+
 def test_an_ensemble_is_not_said_to_be_validated_on_a_members_training_images(shapes, tmp_path):
     members = {fold: tiny.config(shapes, **{"data.fold": fold}) for fold in (0, 1)}
     assert jaxseg.train(members, tmp_path, model=tiny.network()).results()["split"] == "training"
@@ -237,6 +251,14 @@ def test_a_device_keeps_only_as_much_data_as_the_step_leaves_room_for(monkeypatc
     needs = SimpleNamespace(temp_size_in_bytes=700, argument_size_in_bytes=200)
     step = SimpleNamespace(memory_analysis=lambda: needs)
     assert 0 < memory.device_data_bytes(Config().train, step) < 100
+
+
+@pytest.mark.parametrize(("capability", "expected"), [("7.5", "float32"), ("10.0", "bfloat16")])
+def test_only_a_gpu_that_has_bfloat16_uses_it(monkeypatch, capability, expected):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    gpu = SimpleNamespace(compute_capability=capability)
+    monkeypatch.setattr(jax, "local_devices", lambda: [gpu])
+    assert sharding.compute_type("auto") == expected
 
 
 def test_named_weights_choose_the_encoder():
