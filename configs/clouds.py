@@ -30,6 +30,7 @@ def get_config() -> dict[str, Config]:
                 least_batch_size=16,
                 crop=512,
                 loss=("cross_entropy",),
+                class_weights="equal",
                 learning_rate=8.3e-5,
                 encoder_rate=1.0,
                 warmup=0.0,

@@ -19,6 +19,7 @@ def get_config() -> Config:
             least_batch_size=8,
             crop=192,
             loss=("binary_cross_entropy",),
+            class_weights="equal",
             learning_rate=1e-3,
             schedule="step",
             decay_epochs=2.0,

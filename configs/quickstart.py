@@ -14,13 +14,6 @@ def get_config() -> Config:
     return Config(
         data=DataConfig(path="synthetic", anomaly_classes=("anomaly",)),
         model=ModelConfig(encoder="resnet18", weights="none"),
-        train=TrainConfig(
-            steps=300,
-            least_batch_size=8,
-            crop=64,
-            class_weights="balanced",
-            learning_rate=5e-3,
-            outlier_weight=0.15,
-        ),
+        train=TrainConfig(steps=300, least_batch_size=8, crop=64, outlier_weight=0.15),
         augment=AugmentConfig(scale=(0.8, 1.25), outliers="shapes"),
     )

@@ -19,6 +19,7 @@ def get_config() -> Config:
             least_batch_size=3,
             crop=512,
             loss=("cross_entropy",),
+            class_weights="equal",
             learning_rate=1e-4,
             encoder_rate=1.0,
             warmup=0.0,

@@ -22,7 +22,7 @@ class TrainConfig:
 
     loss: tuple[Loss, ...] = ("cross_entropy", "dice")
     """The terms to add up."""
-    class_weights: tuple[float, ...] | Literal["balanced"] = bounded((), 0)
+    class_weights: tuple[float, ...] | Literal["auto", "balanced", "equal"] = bounded("auto", 0)
     """One for each class. `balanced` weighs a class by the inverse square root of its share."""
     label_smoothing: float = bounded(0.0, 0, 1)
     focal_gamma: float = bounded(2.0, 0)
@@ -30,7 +30,8 @@ class TrainConfig:
     """Of the loss on the objects that `augment.outliers` pastes."""
 
     optimizer: Literal["adam", "adamw", "radam", "sgd"] = "adam"
-    learning_rate: float = bounded(2e-3, above=0)
+    learning_rate: float | None = bounded(None, above=0)
+    """The peak. By default, the longer the run, the lower it is."""
     encoder_rate: float | None = bounded(None, 0)
     """The encoder's learning rate as a share of `learning_rate`."""
     weight_decay: float | None = bounded(None, 0)
@@ -55,7 +56,7 @@ class TrainConfig:
     remat: bool = False
     """Compute activations again in the backward pass, to save memory."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """`auto` computes in bfloat16 on accelerators and float32 on the CPU."""
+    """`auto` is bfloat16 on accelerators that have it, and otherwise float32."""
     height_shards: int = bounded(1, 1)
     """Split each image's height over this many devices."""
     init_from: str | None = None

@@ -49,6 +49,11 @@ def with_budget(
         train.checkpoint_every = min(train.validate_every, 1000)
     if train.weight_decay is None:
         train.weight_decay = 0.01 if train.optimizer == "adamw" else 0.0
+    if train.class_weights == "auto":
+        # Among many classes a short run never finds the rare ones; with two, weights fatten masks.
+        train.class_weights = "balanced" if len(schema.classes) > 2 else "equal"
+    if train.learning_rate is None:
+        train.learning_rate = _learning_rate(train.steps, is_fine_tuning=bool(train.init_from))
     if train.encoder_rate is None:
         train.encoder_rate = _encoder_rate(config)
     if augment.vertical_flip is None:
@@ -74,6 +79,12 @@ def _batch_size(config: Config, devices: int, accelerated: bool) -> int:
             f"device and accumulation step. Use --config.train.batch_size={size}."
         )
     return size
+
+
+def _learning_rate(steps: int, *, is_fine_tuning: bool) -> float:
+    """A new decoder has far to go in a short run; a long one gains from less noise."""
+    rate = min(max(5e-3 * math.sqrt(300 / steps), 5e-4), 5e-3)
+    return float(f"{rate / (4 if is_fine_tuning else 1):.1e}")
 
 
 def _encoder_rate(config: Config) -> float:

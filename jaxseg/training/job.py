@@ -123,7 +123,9 @@ class Job:
         )
 
     def _trainer(self, run: Run, prepared: TrainingData, progress: Progress) -> Trainer:
-        model = start.starting_model(run, self._own, abstract=progress.step > 0)
+        model = start.starting_model(
+            run, self._own, prepared.class_pixels, abstract=progress.step > 0
+        )
         state = initial_state(model, run.config.train)
         if progress.step:
             parts = (run.checkpoints.read(progress.step, part) for part in ("model", "training"))

@@ -176,9 +176,11 @@ def is_finished(train: TrainConfig, progress: Progress) -> bool:
 def class_weights(train: TrainConfig, class_pixels: np.ndarray) -> np.ndarray:
     if train.class_weights == "balanced":
         return np.sqrt(class_pixels.sum() / np.maximum(class_pixels, 1)) * (class_pixels > 0)
-    if len(train.class_weights) not in (0, len(class_pixels)):
+    if train.class_weights == "equal":
+        return np.ones(len(class_pixels))
+    if len(train.class_weights) != len(class_pixels):
         raise UserError(
             f"train.class_weights has {len(train.class_weights)} numbers, "
             f"but there are {len(class_pixels)} classes."
         )
-    return np.array(train.class_weights or [1.0] * len(class_pixels))
+    return np.array(train.class_weights)

@@ -54,6 +54,7 @@ def _is_kernel(path: str, values: Array) -> bool:
 def learning_rates(
     config: TrainConfig, steps: int, steps_per_epoch: float
 ) -> Float[np.ndarray, " steps"]:
+    assert config.learning_rate is not None
     peak, warmup = config.learning_rate, int(config.warmup * steps)
     rest = max(steps - warmup, 1)
     stair = max(round(config.decay_epochs * steps_per_epoch), 1)

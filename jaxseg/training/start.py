@@ -2,10 +2,12 @@
 
 import dataclasses
 import logging
+from typing import Any
 
 import jax
 import numpy as np
 from flax import nnx
+from jaxtyping import Int
 
 from jaxseg import models, sharding
 from jaxseg.config import Config, ModelConfig, flatten, override
@@ -72,7 +74,9 @@ def with_normalisation(schema: Schema, config: Config) -> Schema:
     return dataclasses.replace(schema, mean=mean, std=std)
 
 
-def starting_model(run: Run, own: nnx.Module | None, *, abstract: bool) -> nnx.Module:
+def starting_model(
+    run: Run, own: nnx.Module | None, class_pixels: Int[np.ndarray, " classes"], *, abstract: bool
+) -> nnx.Module:
     """In training mode. An abstract one is enough when a checkpoint will supply the values."""
     train, schema = run.config.train, run.schema
     if own is not None:
@@ -89,6 +93,8 @@ def starting_model(run: Run, own: nnx.Module | None, *, abstract: bool) -> nnx.M
             remat=train.remat,
             abstract=abstract,
         )
+        if not abstract:
+            _start_at_the_class_shares(model, class_pixels)
     if train.init_from and not abstract:
         base = Run.open(train.init_from)
         arrays = base.checkpoints.read(base.checkpoints.best().step, "model")
@@ -98,6 +104,17 @@ def starting_model(run: Run, own: nnx.Module | None, *, abstract: bool) -> nnx.M
     if train.freeze_batch_norm:
         (model if train.init_from else getattr(model, "encoder", model)).eval()
     return model
+
+
+def _start_at_the_class_shares(model: Any, class_pixels: Int[np.ndarray, " classes"]) -> None:
+    """Sets the head's bias so that the first guess is the square root of each class's share.
+
+    Otherwise the first steps turn every feature against the rare classes, which is slow to undo.
+    """
+    bias, logits = model.segmentation_head[0].bias, np.log1p(class_pixels, dtype=np.float32) / 2
+    bias.set_value(
+        jax.device_put(np.diff(logits) if bias.size < len(logits) else logits - logits.mean())
+    )
 
 
 def _check_fit(own: nnx.Module, schema: Schema, crop: int) -> None:
@@ -115,9 +132,8 @@ def _check_fit(own: nnx.Module, schema: Schema, crop: int) -> None:
 def _head(fresh: Arrays, schema: Schema, trained: Arrays, old: Schema) -> Arrays:
     """A head for the new classes, in which those that the old run knew keep their weights."""
     head = {k: np.array(v) for k, v in fresh.items() if k.startswith("segmentation_head.")}
-    if schema.classes == old.classes and all(
-        np.shape(trained.get(k)) == v.shape for k, v in head.items()
-    ):
+    fits = all(name in trained and trained[name].shape == it.shape for name, it in head.items())
+    if fits and schema.classes == old.classes:
         return {}
     shared = [name for name in schema.classes if name in old.classes]
     new_ids, old_ids = ([it.classes.index(name) for name in shared] for it in (schema, old))

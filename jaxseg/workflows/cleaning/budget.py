@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from jaxseg.config import Config, TrainConfig, override
+from jaxseg.config import Config, override
 
 _CPU_CROP = 128
 _FOLD_EPOCHS = 20
@@ -28,8 +28,6 @@ def with_light_model(config: Config, classes: int) -> Config:
         # A narrow UNet draws finer outlines, but is slow to tell many classes apart.
         decoder = ("unet", (64, 48, 32, 16, 8)) if classes == 2 else ("fpn", (64, 64))
         changes["model.decoder"], changes["model.decoder_channels"] = decoder
-    if train.learning_rate == TrainConfig().learning_rate:
-        changes["train.learning_rate"] = 5e-3
     return override(config, changes)
 
 

@@ -81,6 +81,7 @@ def _train(workload: Workload, data: Path, folder: str, steps: int) -> Path:
             batch_size=workload.batch,
             crop=workload.side,
             loss=("cross_entropy",),
+            class_weights="equal",
             learning_rate=1e-4,
             log_every=workload.steps_per_round,
             checkpoint_every=steps,
