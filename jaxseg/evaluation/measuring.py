@@ -13,6 +13,7 @@ from jaxseg.evaluation import fitting
 from jaxseg.evaluation.fit_data import data_config
 from jaxseg.evaluation.metrics import Evaluation
 from jaxseg.evaluation.passes import Outcome, assess
+from jaxseg.files import absolute
 from jaxseg.inference import Prediction, Predictor, load
 from jaxseg.runs import open_runs
 
@@ -54,9 +55,7 @@ def open_data(
     """The split to score these runs on. `given` is a path or a `DataConfig`."""
     opened, (config, _) = open_runs(*runs), data_config(given)
     stored = opened[0].config.data
-    if source is None and (
-        not config.path or str(epath.Path(config.path).resolve()) == stored.path
-    ):
+    if source is None and (not config.path or str(absolute(config.path)) == stored.path):
         config = _over(stored, config)
     trained_on = frozenset().union(*(run.trained_on() for run in opened))
     return data.open_for_evaluation(config, opened[0].schema, trained_on=trained_on, source=source)

@@ -18,7 +18,7 @@ from jaxseg.clustering import ClusterConfig, Segmentation, merging, segmenting
 from jaxseg.config import override
 from jaxseg.data import pictures
 from jaxseg.errors import UserError
-from jaxseg.files import write_atomically, write_json
+from jaxseg.files import absolute, write_atomically, write_json
 from jaxseg.inference import outputs
 from jaxseg.reports import clustering as report
 
@@ -105,13 +105,13 @@ def cluster(
 def _find_inputs(images: Sequence[epath.PathLike], out: epath.Path) -> list[_Input]:
     found: dict[str, _Input] = {}
     for path in map(epath.Path, images):
-        if path.resolve() == out.resolve():
+        if absolute(path) == absolute(out):
             raise UserError(f"Masks would mix with the pictures in {out}. Pass another --out.")
-        holds_out = out.resolve().is_relative_to(path.resolve())
+        holds_out = absolute(out).is_relative_to(absolute(path))
         split = data.find_images(path)
         for place, (name, files) in enumerate(zip(split.names, split.paths, strict=True)):
-            source = _Input(name, tuple(epath.Path(f).resolve() for f in files), split, place)
-            if holds_out and source.files[0].is_relative_to(out.resolve()):
+            source = _Input(name, tuple(map(absolute, files)), split, place)
+            if holds_out and source.files[0].is_relative_to(absolute(out)):
                 continue
             other = found.setdefault(name.casefold(), source)
             if other.files != source.files:

@@ -81,9 +81,10 @@ def _is_output(names: set[str]) -> bool:
 
 
 def _walk_remote(root: epath.Path) -> Iterator[tuple[str, list[str]]]:
-    depth = len(root.parts)
-    for path, _, names in root.walk():
-        parts = path.parts[depth:]
+    walk = list(root.walk())
+    for path, _, names in walk:
+        # fsspec's paths lack the protocol, so the root's depth is that of the first one.
+        parts = path.parts[len(walk[0][0].parts) :]
         if not any(part.startswith(".") or part in _STRAY_FOLDERS for part in parts):
             yield "/".join(parts), sorted(name for name in names if name and name[0] != ".")
 

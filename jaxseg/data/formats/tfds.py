@@ -19,6 +19,7 @@ from jaxseg.data.formats.folders import place_of
 from jaxseg.data.formats.listing import Tree, list_tree, read_json
 from jaxseg.data.problems import blame
 from jaxseg.errors import UserError
+from jaxseg.files import matching
 
 INFO = "dataset_info.json"
 
@@ -48,7 +49,7 @@ def _find(name: str) -> str | None:
     found = [
         path.parent
         for depth in ("*", "*/*")
-        for path in root.glob(f"{depth}/{INFO}")
+        for path in matching(root, f"{depth}/{INFO}")
         if re.fullmatch(r"\d+\.\d+\.\d+", path.parent.name) and path.parent.match(version or "*")
     ]
     if len(configs := sorted({path.parent.name for path in found})) > 1:

@@ -19,7 +19,7 @@ def suited(config: Config, accelerated: bool) -> Config:
 
 
 def with_light_model(config: Config, classes: int) -> Config:
-    """Cleaning trains four times, which a CPU can afford only with a small network."""
+    """Cleaning trains five times, which a CPU can afford only with a small network."""
     model, train = config.model, config.train
     if model.encoder != "auto" or model.weights not in ("auto", "none") or train.init_from:
         return config

@@ -1,4 +1,4 @@
-"""Judging every mask by the model that did not train on it, and showing the result."""
+"""Judging every mask by a model that did not train on it, and showing the result."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from jaxseg.reports import cleaning as review
 from jaxseg.workflows.cleaning.evidence import Evidence, weigh
 from jaxseg.workflows.cleaning.flags import write_flags
 from jaxseg.workflows.cleaning.subsets import Member, Subset
-from jaxseg.workflows.cleaning.verdicts import judge
+from jaxseg.workflows.cleaning.verdicts import Verdict, judge
 
 REVIEW = "review.html"
 
@@ -23,32 +23,20 @@ _NEAR_MISSES = 6
 Result = TypeVar("Result")
 
 
-def search(
+def examine(members: Sequence[Member], judges: Sequence[Predictor]) -> list[Verdict]:
+    """`judges` has a predictor for each member."""
+    evidence = _predict(members, judges, range(len(members)), _weigh)
+    return judge([evidence[place] for place in range(len(members))])
+
+
+def publish(
     members: Sequence[Member],
-    folds: Sequence[int],
-    predictors: Sequence[Predictor],
+    judges: Sequence[Predictor],
+    verdicts: Sequence[Verdict],
     out: epath.Path,
     threshold: float,
 ) -> None:
-    """Writes the list of flagged masks and the review page. There is a predictor for each fold."""
-
-    def out_of_fold(
-        places: Sequence[int], use: Callable[[Example, Prediction], Result]
-    ) -> dict[int, Result]:
-        results = (
-            result
-            for fold, predictor in enumerate(predictors)
-            for result in predictor.map(
-                Subset(members),
-                lambda place, example, prediction: (place, use(example, prediction)),
-                indices=[place for place in places if folds[place] == fold],
-                probabilities=True,
-            )
-        )
-        return dict(tqdm(results, "Comparing", len(places), leave=False, delay=1, disable=None))
-
-    evidence = out_of_fold(range(len(members)), _weigh)
-    verdicts = judge([evidence[place] for place in range(len(members))])
+    """Writes the list of flagged masks and the review page."""
     entries: list[dict[str, Any]] = [
         {"image": member.item.name, "reason": verdict.reason, "score": verdict.score}
         | {"detail": verdict.detail, "split": member.split, "mask": member.item.label_file}
@@ -58,11 +46,30 @@ def search(
     count = sum(verdict.score > threshold for verdict in verdicts)
     # In a long list, those nearest the line are the ones that need a second look.
     shown = ranked[max(count - _MOST_SHOWN, 0) : count + _NEAR_MISSES]
-    schema = predictors[0].schema
-    panels = out_of_fold(shown, functools.partial(review.panels, schema=schema))
+    schema = judges[0].schema
+    panels = _predict(members, judges, shown, functools.partial(review.panels, schema=schema))
     rows = [entries[place] | {"panels": panels.get(place)} for place in ranked]
     review.write_review(out / REVIEW, rows, threshold=threshold, schema=schema)
     write_flags(out, members, [entries[place] for place in ranked[:count]])
+
+
+def _predict(
+    members: Sequence[Member],
+    judges: Sequence[Predictor],
+    places: Sequence[int],
+    use: Callable[[Example, Prediction], Result],
+) -> dict[int, Result]:
+    results = (
+        result
+        for predictor in dict.fromkeys(judges)
+        for result in predictor.map(
+            Subset(members),
+            lambda place, example, prediction: (place, use(example, prediction)),
+            indices=[place for place in places if judges[place] is predictor],
+            probabilities=True,
+        )
+    )
+    return dict(tqdm(results, "Comparing", len(places), leave=False, delay=1, disable=None))
 
 
 def _weigh(example: Example, prediction: Prediction) -> Evidence | None:

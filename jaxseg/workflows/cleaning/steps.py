@@ -19,6 +19,7 @@ from jaxseg.data import Split, TrainingData, folds, prepare_training, scenes
 from jaxseg.data.catalogue import Item
 from jaxseg.data.splits import ItemSplit
 from jaxseg.errors import UserError
+from jaxseg.files import absolute
 from jaxseg.inference import Predictor, load
 from jaxseg.ops.runtime import start_runtime
 from jaxseg.runs.lock import exclusive
@@ -26,8 +27,9 @@ from jaxseg.training import defaults, train
 from jaxseg.workflows.cleaning import budget
 from jaxseg.workflows.cleaning.flags import FLAGGED, read_flags
 from jaxseg.workflows.cleaning.output import Output, check_replaceable
-from jaxseg.workflows.cleaning.search import REVIEW, search
+from jaxseg.workflows.cleaning.search import REVIEW, examine, publish
 from jaxseg.workflows.cleaning.subsets import Member, members_of, part_of
+from jaxseg.workflows.cleaning.verdicts import Verdict
 
 logger = logging.getLogger(__name__)
 
@@ -96,7 +98,7 @@ def clean(
 def _check_apart(data: str | None, out: epath.Path) -> None:
     if data is None or data == scenes.PATH:
         raise UserError("There is no data to clean. Pass --data PATH.")
-    source, target = (epath.Path(path).expanduser().resolve() for path in (data, out))
+    source, target = (absolute(os.path.expanduser(path)) for path in (data, out))
     if target.is_relative_to(source) or source.is_relative_to(target / "data"):
         raise UserError(f"--out {out} overlaps the data, {data}. Choose a folder beside it.")
 
@@ -121,6 +123,26 @@ class _Job:
         self._configs, self._first = configs, next(iter(configs.values()))
 
     def search(self, threshold: float) -> None:
+        judges = self._fold_models()
+        verdicts = self._examine(judges)
+        suspects = {place for place, verdict in enumerate(verdicts) if verdict.score > threshold}
+        cleared = [member for place, member in enumerate(self.members) if place not in suspects]
+        if suspects and (good := [member for member in cleared if member.split == "train"]):
+            # A fold model learns from bad masks too, and fails outright on some good images.
+            logger.info("A second opinion on %d suspects.", len(suspects))
+            second = self._teach("second", {"": self._first}, good)
+            opinions = self._examine([second] * len(judges))
+            for place in suspects:
+                score = min(verdicts[place].score, opinions[place].score)
+                judges[place], verdicts[place] = second, opinions[place]._replace(score=score)
+        sharding.on_leader(lambda: publish(self.members, judges, verdicts, self._out, threshold))
+        logger.info("The review page is %s.", self._out / REVIEW)
+
+    def _examine(self, judges: Sequence[Predictor]) -> list[Verdict]:
+        return [Verdict(*it) for it in sharding.on_leader(lambda: examine(self.members, judges))]
+
+    def _fold_models(self) -> list[Predictor]:
+        """For each member, a model that did not train on it."""
         trained = [member for member in self.members if member.split == "train"]
         groups, seed = [member.group for member in trained], self._first.data.split_seed
         count = self._first.data.folds or max(min(_USUAL_FOLDS, len(set(groups))), 2)
@@ -135,14 +157,13 @@ class _Job:
             )
         # No model saw a validation image, so any of them can judge it.
         dealt += [place % count for place in range(len(self.members) - len(trained))]
-        sharding.on_leader(lambda: search(self.members, dealt, predictors, self._out, threshold))
-        logger.info("The review page is %s.", self._out / REVIEW)
+        return [predictors[fold] for fold in dealt]
 
     def relabel(self, flagged: set[int], confidence: float) -> int:
         """Writes the new data set. Returns the number of pseudo-labelled images."""
         kept, validation, doubtful = self._sort(flagged)
         items = [member.item for member in doubtful] + _items(self._whole.unlabelled)
-        teacher = self._teach(kept, validation) if items else None
+        teacher = self._teach("teacher", self._configs, kept, validation) if items else None
 
         def write() -> int:
             output = Output(self._out / "data", self._first.data, self._whole.schema)
@@ -179,15 +200,21 @@ class _Job:
         )
         return kept, validation, bad
 
-    def _teach(self, kept: Sequence[Member], validation: Sequence[Member]) -> Predictor:
+    def _teach(
+        self,
+        role: str,
+        configs: dict[str, Config],
+        kept: Sequence[Member],
+        validation: Sequence[Member] = (),
+    ) -> Predictor:
         logger.info("Training on the %d good images.", len(kept))
         configs = {
             name: budget.with_steps(
                 config, len(kept), accelerated=self._accelerated, times=_TEACHER_BUDGETS
             )
-            for name, config in self._configs.items()
+            for name, config in configs.items()
         }
-        return self._train("teacher", configs, part_of(self._whole, kept, validation))
+        return self._train(role, configs, part_of(self._whole, kept, validation))
 
     def _train(self, name: str, configs: dict[str, Config], part: TrainingData) -> Predictor:
         """A run's folder is named by what it trains on and how, so only its like resumes it."""
