@@ -43,13 +43,16 @@ def _limit_growth(libc: ctypes.CDLL) -> None:
     """
     libc.sbrk.restype = ctypes.c_size_t
     libc.madvise.argtypes = ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int
-    process, needed = psutil.Process(), 0
+    process, needed, slack = psutil.Process(), 0, SLACK_BYTES
     advised = libc.sbrk(0) // mmap.PAGESIZE * mmap.PAGESIZE
     while True:
         time.sleep(POLL_SECONDS)
         if (end := libc.sbrk(0) // mmap.PAGESIZE * mmap.PAGESIZE) > advised:
             libc.madvise(advised, end - advised, MADV_HUGEPAGE)
             advised = end
-        if process.memory_info().rss > needed + SLACK_BYTES:
+        if process.memory_info().rss > needed + slack:
             libc.malloc_trim(0)
-            needed = max(needed, process.memory_info().rss)
+            left = process.memory_info().rss
+            # Scratch space that alternates between two places would be faulted in at every call.
+            slack = SLACK_BYTES if left > needed + SLACK_BYTES // 2 else 2 * slack
+            needed = max(needed, left)

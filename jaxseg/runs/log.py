@@ -6,6 +6,7 @@ from typing import Any
 
 from etils import epath
 
+from jaxseg.data.formats.record_files import framed
 from jaxseg.errors import UserError
 from jaxseg.files import is_remote, matching, write_atomically
 
@@ -28,48 +29,45 @@ class Log:
     """Continues a run's log after `step`. Later lines are dropped, as those steps run again."""
 
     def __init__(self, run: epath.Path, step: int) -> None:
-        # Not SummaryWriter: when the disk is full its thread dies, and the next write hangs.
-        from tensorboardX.event_file_writer import EventsWriter
-
-        self._path, folder = run / _FILE, run / "tensorboard"
+        self._is_remote, folder = is_remote(run), run / "tensorboard"
         self._lines = [line for line in read_log(run) if line["step"] <= step]
-        write_atomically(self._path, _as_text(self._lines))
-        folder.mkdir(parents=True, exist_ok=True)
         for earlier in matching(folder, "events.out.tfevents.*"):
             earlier.unlink()
-        self._events = EventsWriter(str(folder / "events"))
-        for line in self._lines:
-            self._add_event(**line)
-        self._flushed = time.monotonic()
+        # TensorBoard reads a file once, and a later one by its name.
+        events = folder / f"events.out.tfevents.{time.time():.0f}.jaxseg"
+        self._encoders = {run / _FILE: _as_json, events: _as_event}
+        self._rewrite()
 
     def write(self, step: int, **figures: float) -> None:
         line = {"step": step, **figures, "time": round(time.time(), 3)}
         self._lines.append(line)
-        if not is_remote(self._path):
-            with self._path.open("a") as file:
-                file.write(_as_text([line]))
-        self._add_event(**line)
-        if time.monotonic() - self._flushed > _FLUSH_SECONDS:
-            self.flush()
+        if not self._is_remote:
+            for path, encode in self._encoders.items():
+                with path.open("ab") as file:
+                    file.write(encode(line))
+        elif time.monotonic() - self._rewritten > _FLUSH_SECONDS:
+            self._rewrite()
 
     def flush(self) -> None:
-        if is_remote(self._path):
-            self._path.write_text(_as_text(self._lines))
-        self._events.flush()
-        self._flushed = time.monotonic()
+        if self._is_remote:
+            self._rewrite()
 
-    def close(self) -> None:
-        self._events.close()
-
-    def _add_event(self, step: float, time: float = 0, **figures: float) -> None:
-        from tensorboardX.proto.event_pb2 import Event
-
-        section = "train" if "loss" in figures else "validation"
-        event = Event(step=step, wall_time=time)
-        for name, value in figures.items():
-            event.summary.value.add(tag=f"{section}/{name}", simple_value=value)
-        self._events.write_event(event)
+    def _rewrite(self) -> None:
+        for path, encode in self._encoders.items():
+            write_atomically(path, b"".join(map(encode, self._lines)))
+        self._rewritten = time.monotonic()
 
 
-def _as_text(lines: list[dict[str, Any]]) -> str:
-    return "".join(json.dumps(line) + "\n" for line in lines)
+def _as_json(line: dict[str, Any]) -> bytes:
+    return json.dumps(line).encode() + b"\n"
+
+
+def _as_event(line: dict[str, Any]) -> bytes:
+    # Not tensorboardX, whose import loads PyTorch: two seconds and 280 MB.
+    from tensorboard.compat.proto.event_pb2 import Event
+
+    figures, section = dict(line), "train" if "loss" in line else "validation"
+    event = Event(step=figures.pop("step"), wall_time=figures.pop("time", 0))
+    for name, value in figures.items():
+        event.summary.value.add(tag=f"{section}/{name}", simple_value=value)
+    return framed(event.SerializeToString())

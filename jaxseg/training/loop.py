@@ -1,4 +1,4 @@
-"""The training loop. It runs a few steps ahead of their results, so the devices never wait."""
+"""The training loop. It runs a few steps ahead of their results, so accelerators never wait."""
 
 import collections
 import contextlib
@@ -92,7 +92,8 @@ class Trainer:
 
     def _run_until(self, last: int, batches: Iterator[Batch], monitor: Monitor) -> bool:
         """Returns True if a host asked to stop, which may end the steps before `last`."""
-        lead = 3 if sharding.on_accelerator() else 1
+        # On a CPU, a second step in flight would take scratch space of its own.
+        lead = 3 if sharding.on_accelerator() else 0
         running: collections.deque[list[Outcome]] = collections.deque()
         first = upcoming = self._progress.step
         stopping = False

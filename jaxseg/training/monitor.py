@@ -78,8 +78,6 @@ class Monitor:
 
     def close(self) -> None:
         self._bar.close()
-        if self._log:
-            self._log.close()
 
     def _write(self, **figures: float) -> None:
         if self._log:

@@ -1,7 +1,6 @@
 """Runs and data on gs:// paths, against a bucket in memory."""
 
 import io
-import tempfile
 from types import SimpleNamespace
 
 import fsspec
@@ -9,7 +8,6 @@ import numpy as np
 import pytest
 from etils import epath
 from etils.epath import backend, gpath
-from tensorboardX import record_writer
 
 import jaxseg
 from jaxseg.runs import checkpoints
@@ -59,15 +57,13 @@ def restore(folder):
 
 @pytest.fixture
 def bucket(monkeypatch, tmp_path):
-    """Orbax and tensorboardX have clients of their own, so they are replaced too."""
+    """Orbax has a client of its own, so it is replaced too."""
     bucket = Bucket()
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(gpath, "_is_tf_installed", lambda: False)
     monkeypatch.setattr(type(backend.fsspec_backend), "fs", lambda *_: bucket)
     orbax = SimpleNamespace(save=save, restore=restore)
     monkeypatch.setattr(checkpoints, "_orbax", lambda folder: orbax)
-    events = SimpleNamespace(open=lambda path: tempfile.TemporaryFile())  # noqa: SIM115
-    monkeypatch.setitem(record_writer.REGISTERED_FACTORIES, "gs", events)
     return bucket
 
 

@@ -6,12 +6,11 @@ import threading
 import numpy as np
 import pytest
 from etils import epath
-from tensorboardX.proto.event_pb2 import Event
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from jaxseg import Run, UserError
 from jaxseg.config import Config
 from jaxseg.data import Schema
-from jaxseg.data.formats.record_files import TFRecordFile
 from jaxseg.runs import lock, log
 from jaxseg.runs.checkpoints import Checkpoints, Progress
 from tests import tiny
@@ -100,22 +99,13 @@ def test_a_resumed_log_holds_each_step_once(tmp_path, monkeypatch, remote):
     killed = log.Log(epath.Path(tmp_path), 0)
     for step in (1, 2, 3):
         killed.write(step, loss=9)
-    killed.flush()
-    killed.close()
     with open(tmp_path / "metrics.jsonl", "a") as file:
         file.write('{"ste')
     resumed = log.Log(epath.Path(tmp_path), 1)
     resumed.write(2, loss=0.5)
-    resumed.flush()
-    resumed.close()
     assert tiny.logged(tmp_path) == [(1, 9), (2, 0.5)]
-    (file,) = (tmp_path / "tensorboard").iterdir()
-    records = TFRecordFile(str(file))
-    events = [Event.FromString(records[index]) for index in range(1, len(records))]
-    found = [
-        (it.step, value.tag, value.simple_value) for it in events for value in it.summary.value
-    ]
-    assert found == [(1, "train/loss", 9), (2, "train/loss", 0.5)]
+    events = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("train/loss")
+    assert [(event.step, event.value) for event in events] == [(1, 9), (2, 0.5)]
 
 
 def test_an_object_store_lease_refuses_a_live_job_and_outlasts_a_dead_one(tmp_path, monkeypatch):

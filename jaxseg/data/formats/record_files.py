@@ -95,14 +95,17 @@ def _array_reader(records: ArrayRecordFile) -> Any:
     return reader
 
 
+def framed(record: bytes) -> bytes:
+    """A record as a TFRecord file holds it."""
+    header = _HEADER.pack(len(record), _checksum(len(record).to_bytes(8, "little")))
+    return b"".join((header, record, _FOOTER.pack(_checksum(record))))
+
+
 def write_records(path: epath.Path, records: Iterable[bytes], kind: str) -> None:
     if kind == "tfrecord":
         with path.open("wb") as stream:
             for record in records:
-                length = len(record).to_bytes(8, "little")
-                stream.write(_HEADER.pack(len(record), _checksum(length)))
-                stream.write(record)
-                stream.write(_FOOTER.pack(_checksum(record)))
+                stream.write(framed(record))
         return
     from array_record.python.array_record_module import ArrayRecordWriter
 

@@ -40,5 +40,9 @@ def _rates(gpu: bool) -> tuple[float, float]:
     matrix, source = torch.randn(side, side, **options), torch.randn(16 * side**2, **options)
     target = torch.empty_like(source)
     product = min(stopwatch(lambda: (matrix @ matrix)[0, 0].item()) for _ in range(10))
+    if not gpu:  # On some CPUs, NumPy's BLAS is far ahead of PyTorch's.
+        product = min(
+            product, *(stopwatch(lambda: matrix.numpy() @ matrix.numpy()) for _ in range(10))
+        )
     copy = min(stopwatch(lambda: target.copy_(source)[0].item()) for _ in range(10))
     return 2 * side**3 / product, 2 * source.nbytes / copy
