@@ -99,10 +99,12 @@ def test_a_resumed_log_holds_each_step_once(tmp_path, monkeypatch, remote):
     killed = log.Log(epath.Path(tmp_path), 0)
     for step in (1, 2, 3):
         killed.write(step, loss=9)
+    killed.flush()
     with open(tmp_path / "metrics.jsonl", "a") as file:
         file.write('{"ste')
     resumed = log.Log(epath.Path(tmp_path), 1)
     resumed.write(2, loss=0.5)
+    resumed.flush()
     assert tiny.logged(tmp_path) == [(1, 9), (2, 0.5)]
     events = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("train/loss")
     assert [(event.step, event.value) for event in events] == [(1, 9), (2, 0.5)]
