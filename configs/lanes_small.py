@@ -17,7 +17,6 @@ def get_config() -> Config:
             steps=800,
             least_batch_size=8,
             crop=128,
-            class_weights="balanced",
             learning_rate=1e-2,
             encoder_rate=0.2,
         ),

@@ -20,7 +20,7 @@ import jaxseg
 from jaxseg.runs.log import read_log
 
 CHECKPOINT_EVERY = 2
-STEPS_PER_KILL = 3
+STEPS_PER_KILL = 6
 
 
 def start(workdir: Path, steps: int, processes: int) -> subprocess.Popen:
@@ -43,18 +43,20 @@ def start(workdir: Path, steps: int, processes: int) -> subprocess.Popen:
 
 
 def wait_for_a_moment(job: subprocess.Popen, workdir: Path, rng: random.Random) -> None:
-    """Start-up takes most of a job's time, so most kills wait for a few steps first."""
+    """Start-up takes most of a job's time, so most kills wait for a new checkpoint first."""
     if rng.random() < 0.2:
         time.sleep(rng.uniform(0, 8))
         return
-    saved = (int(marker.parent.name) for marker in workdir.glob("checkpoints/*/progress.json"))
-    wanted = max(saved, default=0) + rng.randint(1, 2 * CHECKPOINT_EVERY)
-    started, log = time.time(), workdir / "metrics.jsonl"
-    while job.poll() is None:
-        if log.exists() and log.stat().st_mtime > started and len(losses(workdir)) >= wanted:
-            break
+    before = latest_checkpoint(workdir)
+    while job.poll() is None and latest_checkpoint(workdir) == before:
         time.sleep(0.02)
     time.sleep(rng.uniform(0, 0.5))
+
+
+def latest_checkpoint(workdir: Path) -> int:
+    return max(
+        (int(it.parent.name) for it in workdir.glob("checkpoints/*/progress.json")), default=0
+    )
 
 
 def losses(workdir: Path) -> list[tuple[int, float]]:
