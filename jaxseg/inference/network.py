@@ -1,6 +1,7 @@
 """The one jitted function of prediction: stored pixels in, only the requested maps out."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,9 @@ from jaxseg.inference.views import Maps, Sizes, View, blank_margin
 
 Images = Num[Array, "batch height width bands"]
 Features = list[Float[Array, "batch rows columns channels"]]
+
+_CPU_BATCH_PIXELS = 512 * 512
+"""Up to here views share a batch, since reading the weights is much of a small image's cost."""
 
 
 @dataclass(frozen=True)
@@ -118,8 +122,9 @@ def _run_each(run: Callable[..., Any], inputs: Sequence[tuple[Array, ...]]) -> l
     """`[run(*each) for each in inputs]`, with the network compiled only once."""
     if len(inputs) == 1:
         return [run(*inputs[0])]
-    if not sharding.on_accelerator():
-        # On a CPU, one view at a time is as fast, and needs the memory of only one.
+    pixels = len(inputs) * math.prod(inputs[0][0].shape[1:3])
+    if pixels > _CPU_BATCH_PIXELS and not sharding.on_accelerator():
+        # On a CPU, one large view at a time is as fast, and needs the memory of only one.
         stacked = [jnp.stack(parts) for parts in zip(*inputs, strict=True)]
         outputs = jax.lax.map(lambda each: run(*each), stacked)
         return [jax.tree.map(operator.itemgetter(index), outputs) for index in range(len(inputs))]

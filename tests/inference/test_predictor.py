@@ -152,7 +152,7 @@ def test_a_mask_does_not_depend_on_its_company(batched, resize):
 def test_views_in_the_batch_equal_views_in_a_loop(monkeypatch):
     image = nets.noise((32, 64))
     expected = chances(alone(nets.lopsided(), "d4"), image)
-    monkeypatch.setattr(sharding, "on_accelerator", lambda: True)
+    monkeypatch.setattr(network, "_CPU_BATCH_PIXELS", 0)
     network.compiled().clear_cache()
     np.testing.assert_allclose(chances(alone(nets.lopsided(), "d4"), image), expected, atol=1e-6)
 
