@@ -10,6 +10,7 @@ from jaxseg.config import DataConfig
 from jaxseg.data import prepare_training
 from jaxseg.errors import UserError
 from jaxseg.main import main
+from jaxseg.workflows.cleaning import steps
 from tests import tiny
 
 SPOILED = {"train/1": "inverted", "train/<b>2": "empty", "train/3": "misplaced", "val/0": "empty"}
@@ -181,3 +182,19 @@ def test_the_command_prints_the_list(copy, capsys):
     assert not main(words)
     assert capsys.readouterr().out.startswith("1 of 23 masks are flagged.")
     assert not (copy / "other/data").exists()
+
+
+def test_a_second_opinion_clears_masks_that_a_fold_model_got_wrong(cleaned, monkeypatch):
+    folder, *_ = cleaned
+    examine, rounds = steps.examine, []
+
+    def wrong_at_first(members, judges):
+        rounds.append(verdicts := examine(members, judges))
+        return [verdicts[0]._replace(score=9.0), *verdicts[1:]] if len(rounds) == 1 else verdicts
+
+    monkeypatch.setattr(steps, "examine", wrong_at_first)
+    flagged = clean(folder, "second", flag_only=True).flagged
+    assert len(rounds) == 2
+    assert {f"{it['split'].removesuffix('idation')}/{it['image']}" for it in flagged} == set(
+        SPOILED
+    )
