@@ -1,7 +1,9 @@
 """From a file, or a file's bytes, to pixels or marks. The content tells the format."""
 
 import contextlib
+import functools
 import io
+import os
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,6 +22,7 @@ from jaxseg.data.problems import MAX_PIXELS, FileError, blame, check_size
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "PPM", "JPEG2000")
 _EXIF_ORIENTATION = 274
+_LARGE_FILE_BYTES = 2**20
 
 # Pillow's own limit is below the 200 megapixels of some phones. Ours is checked before decoding.
 if Image.MAX_IMAGE_PIXELS is not None:
@@ -30,13 +33,28 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, appen
 def read_header(file: str, content: bytes | None = None) -> Header:
     with _opened(file, content) as stream:
         if _is_tiff(stream):
-            return tiff.read_tags(stream).header
+            return _tiff_tags(file, stream).header
         return _header(_picture(stream, file))
 
 
 def read_tiff_tags(file: str) -> tiff.Tags | None:
     with _opened(file, None) as stream:
-        return tiff.read_tags(stream) if _is_tiff(stream) else None
+        return _tiff_tags(file, stream) if _is_tiff(stream) else None
+
+
+def _tiff_tags(file: str, stream: IO[bytes]) -> tiff.Tags:
+    """Each window of a raster asks again, and a large one lists thousands of strips."""
+    if isinstance(stream, io.BufferedReader):
+        stat = os.fstat(stream.fileno())
+        if stat.st_size >= _LARGE_FILE_BYTES:
+            return _remembered_tags(file, (stat.st_ino, stat.st_size, stat.st_ctime_ns))
+    return tiff.read_tags(stream)
+
+
+@functools.lru_cache(maxsize=64)
+def _remembered_tags(file: str, version: tuple[int, ...]) -> tiff.Tags:
+    with open_binary(file) as stream:
+        return tiff.read_tags(stream)
 
 
 def read_pixels(file: str, layout: Layout, content: bytes | None = None) -> Pixels:

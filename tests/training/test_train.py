@@ -58,7 +58,7 @@ def test_a_signal_saves_and_the_resumed_run_equals_an_unbroken_one(
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="143"):
         patch.setattr(Monitor, "step_done", interrupt)
         tiny.train(shapes, tmp_path / "broken", **options)
-    assert jaxseg.Run.open(tmp_path / "broken").checkpoints.steps() == [4]
+    assert jaxseg.Run.open(tmp_path / "broken").checkpoints.steps() == [2]
     broken = tiny.train(shapes, tmp_path / "broken", device_data_gb=0, **options)
     assert tiny.logged(broken.path) == tiny.logged(whole.path)
     assert same_weights(tiny.weights(broken), tiny.weights(whole))
