@@ -46,3 +46,13 @@ def cache_folder() -> Path:
 
 def is_remote(path: epath.PathLike) -> bool:
     return "://" in str(path)
+
+
+def has_tiff_suffix(path: str) -> bool:
+    return path.lower().endswith((".tif", ".tiff"))
+
+
+def path_endings(path: str) -> list[str]:
+    """From the whole path down to its last part."""
+    parts = path.split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from jaxseg.data.marks import Colour, Marks
 from jaxseg.data.pixels import Header, Layout, Pixels, Window
 from jaxseg.data.problems import FileError, Problem
+from jaxseg.files import has_tiff_suffix
 
 SPLITS = ("train", "validation", "test")
 UNSPLIT = "all"
@@ -43,7 +44,7 @@ class Item(abc.ABC):
 
     @property
     def is_tiff(self) -> bool:
-        return bool(self.paths) and self.paths[0].lower().endswith((".tif", ".tiff"))
+        return bool(self.paths) and has_tiff_suffix(self.paths[0])
 
     @property
     def may_lack_data(self) -> bool:

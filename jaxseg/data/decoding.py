@@ -19,6 +19,7 @@ from jaxseg.data import tiff
 from jaxseg.data.marks import Marks, colour_keys, to_marks
 from jaxseg.data.pixels import Header, Layout, Pixels, upright, without_no_data
 from jaxseg.data.problems import MAX_PIXELS, FileError, blame, check_size
+from jaxseg.files import has_tiff_suffix
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "PPM", "JPEG2000")
 _EXIF_ORIENTATION = 274
@@ -104,7 +105,7 @@ def open_binary(file: str) -> IO[bytes]:
 @contextlib.contextmanager
 def _opened(file: str, content: bytes | None) -> Iterator[IO[bytes]]:
     with blame(file, "an image"):
-        if content is None and "://" in file and not file.lower().endswith((".tif", ".tiff")):
+        if content is None and "://" in file and not has_tiff_suffix(file):
             content = epath.Path(file).read_bytes()  # One request, rather than one for each chunk.
         with open_binary(file) if content is None else io.BytesIO(content) as stream:
             yield stream

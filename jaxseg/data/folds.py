@@ -14,6 +14,7 @@ from jaxseg.data.formats.listing import IMAGE_SUFFIXES, read_lines
 from jaxseg.data.problems import FileError, blame
 from jaxseg.data.splits import whole_of
 from jaxseg.errors import UserError, unknown
+from jaxseg.files import path_endings
 
 BY_FOLDER = "folder"
 PSEUDO_FOLDER = "pseudo"
@@ -145,6 +146,5 @@ def _look_up(names: Sequence[str], column: str, tables: dict[str, Rows]) -> list
 def image_in(cell: str, known: Container[str]) -> str | None:
     """A table may give an image's name, its file's name or a path that ends in either."""
     stem, suffix = posixpath.splitext(cell)
-    parts = (stem if suffix.lower() in IMAGE_SUFFIXES else cell).replace("\\", "/").split("/")
-    endings = ("/".join(parts[start:]) for start in range(len(parts)))
-    return next((ending for ending in endings if ending in known), None)
+    path = (stem if suffix.lower() in IMAGE_SUFFIXES else cell).replace("\\", "/")
+    return next((ending for ending in path_endings(path) if ending in known), None)

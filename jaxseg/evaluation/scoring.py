@@ -20,7 +20,8 @@ from jaxseg.data.problems import FileError, blame
 from jaxseg.errors import UserError
 from jaxseg.evaluation.fit_data import data_config
 from jaxseg.evaluation.passes import Outcome, assess
-from jaxseg.inference import outputs, pipeline, rasters
+from jaxseg.files import has_tiff_suffix, path_endings
+from jaxseg.inference import outputs, pipeline
 from jaxseg.ops.runtime import start_runtime
 
 _WHITE = 255
@@ -101,7 +102,7 @@ class _Files:
 
     def of(self, item: Item) -> str:
         place = posixpath.splitext(item.paths[0])[0] if len(item.paths) == 1 else item.name
-        for name in (*_endings(place), *_endings(item.name)):
+        for name in (*path_endings(place), *path_endings(item.name)):
             if name in self._files and self._claimed.setdefault(name, item.name) == item.name:
                 file, *rivals = self._files[name]
                 if rivals:
@@ -111,11 +112,6 @@ class _Files:
             f"{self._folder} has no prediction for {item.file}.\n"
             "To score another split, pass --config.data.split=train, validation or all."
         )
-
-
-def _endings(path: str) -> Sequence[str]:
-    parts = path.split("/")
-    return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
 def _find(folder: epath.PathLike) -> tuple[_Files, dict[str, _Files]]:
@@ -151,7 +147,7 @@ def _are_black_and_white(files: Sequence[str], schema: datasets.Schema) -> bool:
     """Other tools save two classes as 0 and 255. If any mask holds a 1, though, 255 is no-data."""
     if not files or outputs.id_count(schema) != 2:
         return False
-    if rasters.is_tiff(files[0]) and outputs.is_like_ours(files[0]):
+    if has_tiff_suffix(files[0]) and outputs.is_like_ours(files[0]):
         return False
     return not any(pipeline.read_ahead(lambda it: 1 in datasets.read_mask_values(it), files))
 

@@ -23,6 +23,7 @@ from jaxseg.data.formats.listing import IMAGE_SUFFIXES, list_tree
 from jaxseg.data.problems import FileError
 from jaxseg.data.survey import digest_of
 from jaxseg.errors import UserError
+from jaxseg.files import has_tiff_suffix
 from jaxseg.inference import pipeline, rasters, video
 from jaxseg.inference.finishing import Prediction, Request
 from jaxseg.inference.ledger import Ledger, Order
@@ -169,7 +170,7 @@ class _Job:
 
     def _write_large(self, number: int) -> None:
         raster, predictor = self._rasters[number], self._predictor
-        if self._has_windows(raster) and rasters.is_tiff(raster.reference):
+        if self._has_windows(raster) and has_tiff_suffix(raster.reference):
             scene = raster.scene(predictor.schema, predictor.is_map(raster))
         else:
             scene = Scene.of(self._images[number], predictor.is_map(raster))

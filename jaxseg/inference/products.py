@@ -14,7 +14,8 @@ from jaxseg import anomaly
 from jaxseg.data import pictures
 from jaxseg.data.example import ANOMALY, Schema
 from jaxseg.data.pictures import Picture
-from jaxseg.inference import outputs, polygons, rasters, sheets
+from jaxseg.files import has_tiff_suffix
+from jaxseg.inference import outputs, polygons, sheets
 from jaxseg.inference.finishing import Prediction, Request
 from jaxseg.inference.rasters import Raster
 from jaxseg.inference.sheets import Block, Plane, Scene
@@ -71,7 +72,7 @@ class Products:
             found[f"labelme/{name}.json"] = Product(save)
         if self.overlays:
             found[f"overlays/{name}.jpg"] = Product(self._overlay)
-        is_png = not rasters.is_tiff(sources[0])
+        is_png = not has_tiff_suffix(sources[0])
         found[name + (".png" if is_png else ".tif")] = Product(
             functools.partial(self._mask, is_png)
         )

@@ -14,12 +14,12 @@ from jaxseg.data.catalogue import Item
 from jaxseg.data.example import Example, Schema
 from jaxseg.data.pixels import Layout, Window
 from jaxseg.data.problems import MAX_PIXELS, MAX_RASTER_PIXELS, FileError, blame
+from jaxseg.files import has_tiff_suffix
 from jaxseg.inference.outputs import Tags
 from jaxseg.inference.sheets import Block, Scene, size_of
 
 # Scale, tie points, matrix, the coordinate system's three tags, and rational polynomials.
 _PLACE_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)
-_TIFF_SUFFIXES = (".tif", ".tiff")
 
 
 class Raster(NamedTuple):
@@ -63,7 +63,7 @@ def describe(item: Item) -> Raster:
     header = headers[reference]
     if math.prod(header.size) > MAX_RASTER_PIXELS:
         raise FileError(reference, f"is past the limit of {MAX_RASTER_PIXELS:,} pixels.")
-    has_sidecar = header.grid is None and is_tiff(reference) and _has_sidecar(reference)
+    has_sidecar = header.grid is None and has_tiff_suffix(reference) and _has_sidecar(reference)
     return Raster(item, header.size, reference, bool(header.grid) or has_sidecar, has_sidecar)
 
 
@@ -75,10 +75,6 @@ def training_zoom(schema: Schema) -> float:
 
 def _trained_lengths(schema: Schema) -> list[int]:
     return [max(size) for size in schema.labels.get("reading", {}).get("sizes", ())]
-
-
-def is_tiff(file: str) -> bool:
-    return file.lower().endswith(_TIFF_SUFFIXES)
 
 
 def _has_sidecar(file: str) -> bool:

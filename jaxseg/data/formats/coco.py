@@ -18,6 +18,7 @@ from jaxseg.data.formats.shapes import Legend, item_name, label_of, make_legend
 from jaxseg.data.marks import Marks
 from jaxseg.data.pixels import Header, Window
 from jaxseg.data.problems import FileError, Problem, blame, check_size
+from jaxseg.files import path_endings
 
 _KIND = "COCO JSON"
 _OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_")
@@ -172,8 +173,7 @@ def _add(
 
 def _endings(path: str) -> list[str]:
     """From the whole path down to the file's name, with accents as every system spells them."""
-    parts = unicodedata.normalize("NFC", path).split("/")
-    return ["/".join(parts[start:]) for start in range(len(parts))]
+    return path_endings(unicodedata.normalize("NFC", path))
 
 
 def _locate(

@@ -23,6 +23,7 @@ from jaxseg.data.formats.shapes import Legend, is_background, label_of, make_leg
 from jaxseg.data.marks import Marks
 from jaxseg.data.pixels import Header, Window
 from jaxseg.data.problems import FileError, Problem, blame, check_size
+from jaxseg.files import has_tiff_suffix
 
 SUFFIXES = (".geojson", ".gpkg", ".shp")
 _CLASS_PROPERTIES = (
@@ -102,7 +103,7 @@ def _grid(image: str, header: Header, window: Window | None) -> tuple[Any, Any, 
     from rasterio import Affine
 
     top, left, height, width = window or (0, 0, *header.size)
-    if header.grid or image.lower().endswith((".tif", ".tiff")):  # GDAL also reads a world file.
+    if header.grid or has_tiff_suffix(image):  # GDAL also reads a world file.
         crs, transform, _ = geo.grid_of(image, window)
         return crs, transform, (height, width)
     return None, Affine.translation(left, top), (height, width)
