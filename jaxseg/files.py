@@ -12,18 +12,19 @@ from etils import epath
 
 def write_atomically(path: epath.PathLike, content: bytes | str) -> None:
     """Writes `content` beside `path`, then renames it into place. Creates missing folders."""
-    path = epath.Path(path)
     content = content.encode() if isinstance(content, str) else content
     if is_remote(path):  # An object appears whole, and needs no folder.
-        path.write_bytes(content)
+        epath.Path(path).write_bytes(content)
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    folder = Path(path).parent
+    folder.mkdir(parents=True, exist_ok=True)
+    partial = folder / f".{uuid.uuid4().hex}.partial"
     try:
         partial.write_bytes(content)
-        partial.replace(path)
-    finally:
+        os.replace(partial, path)
+    except BaseException:
         partial.unlink(missing_ok=True)
+        raise
 
 
 def write_json(path: epath.PathLike, value: Any) -> None:

@@ -113,10 +113,7 @@ class Batches:
         for row, index in enumerate(indices):
             example = self._examples[int(index)]
             height, width, _ = example.image.shape
-            image = images[row, :height, :width]
-            image[:] = example.image
-            if example.valid is not None:  # As in prediction.
-                image[~example.valid] = np.array(self._schema.mean).astype(image.dtype)
+            images[row, :height, :width] = example.filled(self._schema.mean)
             masks[row, :height, :width] = example.mask
         return images, masks
 

@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
+import numpy as np
 from etils import epath
+from jaxtyping import Int16
 
 from jaxseg.config import DataConfig
 from jaxseg.data import checks
@@ -21,7 +23,8 @@ from jaxseg.data.formats.arrays import SourceItem, encoded_of
 from jaxseg.data.formats.class_lists import classes_to_json, write_class_list
 from jaxseg.data.formats.record_files import write_records
 from jaxseg.data.inspection import examine
-from jaxseg.data.labels import LabelMap, to_labels
+from jaxseg.data.labels import LabelMap
+from jaxseg.data.marks import Marks
 from jaxseg.data.meaning import decide
 from jaxseg.data.parallel import in_threads
 from jaxseg.data.pixels import Layout
@@ -149,10 +152,14 @@ def _encode(
     marks = reader.marks(item) if entry.facts.mask else None
     if marks is None:
         return *image_file(item, layout), None
-    # Values that are not known lie under no-data, or the checks would have named them.
-    targets = dict.fromkeys(marks.keys.tolist(), IGNORE) | labels.values
-    ids = to_labels(marks, targets, entry.label_file)
+    ids = checked_ids(marks, labels)
     return *image_file(item, layout), encode_mask(ids, len(labels.classes), labels.colours)
+
+
+def checked_ids(marks: Marks, labels: LabelMap) -> Int16[np.ndarray, "height width"]:
+    """Of a mask that passed the checks, in which any unknown value lies under no-data."""
+    table = [labels.values.get(key, IGNORE) for key in marks.keys.tolist()]
+    return marks.paint(np.array(table, np.int16))
 
 
 def write_example(
@@ -160,19 +167,27 @@ def write_example(
 ) -> None:
     """Writes `folder/images/name` and, unless it is unlabelled, `folder/masks/name.png`."""
     name = "/".join(part for part in name.split("/") if part.strip("."))
-    write_atomically(folder / "images" / f"{name}{suffix}", image)
+    write_atomically(f"{folder}/images/{name}{suffix}", image)
     if mask is not None:
-        write_atomically(folder / "masks" / f"{name}.png", mask)
+        write_atomically(f"{folder}/masks/{name}.png", mask)
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """For images of several splits that come to share one folder."""
+    first: dict[str, int] = {}
+    return [
+        name if first.setdefault(name.casefold(), index) == index else f"{name}~{index}"
+        for index, name in enumerate(names)
+    ]
 
 
 def _write_folder(folder: epath.Path, entries: list[Entry], encode: Encode) -> None:
-    taken: set[str] = set()
-    for entry, files in zip(entries, in_threads(encode, entries, "Writing"), strict=True):
-        name = entry.task.item.name
-        if name.casefold() in taken:  # Unlabelled images of several splits share one folder.
-            name = f"{name}~{len(taken)}"
-        taken.add(name.casefold())
-        write_example(folder, name, *files)
+    names = distinct_names([entry.task.item.name for entry in entries])
+
+    def write(index: int) -> None:
+        write_example(folder, names[index], *encode(entries[index]))
+
+    list(in_threads(write, range(len(entries)), "Writing"))
 
 
 def _write_shards(

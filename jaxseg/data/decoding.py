@@ -3,9 +3,10 @@
 import contextlib
 import functools
 import io
+import logging
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import IO
 
@@ -24,11 +25,18 @@ from jaxseg.files import has_tiff_suffix
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "PPM", "JPEG2000")
 _EXIF_ORIENTATION = 274
 _LARGE_FILE_BYTES = 2**20
+_QUICK_DECODERS: dict[str | None, tuple[Callable[[bytes], np.ndarray], bytes]] = {
+    "PNG": (imagecodecs.png_decode, b"IEND\xaeB`\x82"),
+    "JPEG": (imagecodecs.jpeg8_decode, b"\xff\xd9"),
+}
+"""With a whole file's last bytes. They give Pillow's pixels, in one call that frees the GIL."""
 
 # Pillow's own limit is below the 200 megapixels of some phones. Ours is checked before decoding.
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, append=True)
+# It logs flaws that leave the pixels as they are, such as a bad colour profile.
+logging.getLogger("imagecodecs").setLevel(logging.ERROR)
 
 
 def read_header(file: str, content: bytes | None = None) -> Header:
@@ -161,6 +169,13 @@ def _deep_values(picture: Image.Image, stream: IO[bytes]) -> np.ndarray:
 def _picture_values(picture: Image.Image, stream: IO[bytes]) -> np.ndarray:
     if _is_deep(picture) or picture.format == "JPEG2000":  # Pillow does not tell the latter's bits.
         return _deep_values(picture, stream)
+    is_plain = picture.mode in ("L", "RGB", "RGBA") and "transparency" not in picture.info
+    if is_plain and picture.format in _QUICK_DECODERS:
+        decode, ending = _QUICK_DECODERS[picture.format]
+        stream.seek(0)
+        # Pillow judges any other file: libjpeg would fill the rest of a truncated one with grey.
+        if (content := stream.read()).endswith(ending):
+            return decode(content)
     if picture.mode in ("P", "PA", "CMYK", "YCbCr"):
         picture.info.pop("transparency", None)
         picture = picture.convert("RGB")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import imagecodecs
 import numpy as np
 import tifffile
-from jaxtyping import Integer
+from jaxtyping import Int
 from PIL import Image
 
 from jaxseg.data import decoding, tiff
@@ -62,11 +62,11 @@ def encode_image(pixels: Pixels) -> tuple[bytes, str]:
 
 
 def encode_mask(
-    ids: Integer[np.ndarray, "height width"], classes: int, colours: Sequence[Colour] = ()
+    ids: Int[np.ndarray, "height width"], classes: int, colours: Sequence[Colour] = ()
 ) -> bytes:
     """A PNG of class ids, in which negative ones become 255, or 65535 past 255 classes."""
     dtype = np.uint8 if classes <= 255 else np.uint16
-    picture = Image.fromarray(np.maximum(ids, -1, dtype=np.int32).astype(dtype))
+    picture = Image.fromarray(np.maximum(ids, -1).astype(dtype))
     if dtype == np.uint8:
         palette = np.full((256, 3), 255, np.uint8)
         palette[:classes] = colours if len(colours) == classes else distinct_colours(classes)

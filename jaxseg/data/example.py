@@ -28,6 +28,14 @@ class Example:
     valid: Bool[np.ndarray, "height width"] | None = None
     """False where the image has no data. None when it has data everywhere."""
 
+    def filled(self, mean: Sequence[float]) -> Num[np.ndarray, "height width bands"]:
+        """The image as a network gets it, with each band's mean where there is no data."""
+        if self.valid is None:
+            return self.image
+        image = self.image.copy()
+        image[~self.valid] = np.array(mean).astype(image.dtype)
+        return image
+
 
 class Split(Protocol):
     """Examples with random access, which makes it a Grain source. Safe to read from threads."""

@@ -13,6 +13,7 @@ _TAGS = {  # Each field's code and type.
     "numbers": (34736, "d"),
     "text": (34737, "s"),
 }
+GRID_TAGS = tuple(code for code, _ in _TAGS.values())
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int16
+from jaxtyping import Bool, Int16
 
 from jaxseg.config import DataConfig
 from jaxseg.data.example import ANOMALY, IGNORE, KNOWN, Schema
-from jaxseg.data.marks import Colour, Marks, key_text, parse_key
+from jaxseg.data.marks import Colour, Marks, key_text, list_keys, parse_key
 from jaxseg.data.problems import FileError, abridged
 from jaxseg.errors import UserError, unknown
 
@@ -37,10 +37,10 @@ class Reading:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Reading":
         return cls(
-            mask_encoding=stored.get("mask_encoding", "auto"),
-            mask_values=stored.get("mask_values", {}),
+            mask_encoding=stored["mask_encoding"],
+            mask_values=stored["mask_values"],
             snap_to=tuple(stored["snap_to"]),
-            stated_values=stored.get("stated_values", False),
+            stated_values=stored["stated_values"],
             sizes=tuple((height, width) for height, width in stored["sizes"]),
         )
 
@@ -139,7 +139,7 @@ class LabelMap:
         if "values" not in stored:
             ids = {255: IGNORE} | {index: index for index in range(len(schema.classes))}
             return cls(tuple(schema.classes), ids, named=False, drawn=True)
-        if stored.get("version", _VERSION) > _VERSION:
+        if stored["version"] > _VERSION:
             raise UserError("This run's label mapping is from a later jaxseg. Upgrade to read it.")
         return cls(
             classes=tuple(stored["classes"]),
@@ -152,11 +152,15 @@ class LabelMap:
         )
 
 
-def to_labels(marks: Marks, targets: dict[int, int], file: str) -> Int16[np.ndarray, "h w"]:
+def to_labels(
+    marks: Marks, targets: dict[int, int], file: str, valid: Bool[np.ndarray, "h w"] | None = None
+) -> Int16[np.ndarray, "h w"]:
     """Looks each pixel up in `targets`. Negative values are ignored unless listed."""
     missing = np.iinfo(np.int16).min
     table = [targets.get(key, IGNORE if key < 0 else missing) for key in marks.keys.tolist()]
     labels = marks.paint(np.array(table, np.int16))
+    if valid is not None:  # Whatever a mask holds where the image has no data is no label.
+        np.copyto(labels, IGNORE, where=~valid)
     if labels.min() == missing:
         keys = np.unique(marks.keys[marks.indices[labels == missing]])
         raise FileError(file, unknown_labels(keys.tolist(), targets))
@@ -170,5 +174,5 @@ def unknown_labels(keys: list[int], known: Collection[int]) -> str:
         advice += " If it is the background, write 0=background instead."
     elif len(keys) == 1 and 0 in known and first - 1 in known and first < 255:
         advice += " If the class list leaves out the background, add that as its first line."
-    listed = abridged([key_text(key) for key in sorted(keys)], 8)
+    listed = list_keys(sorted(keys))
     return f"has unknown labels, outside the classes: {listed}. {advice}"

@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Bool, Int, Num
 
 from jaxseg.data.pixels import Window
-from jaxseg.data.problems import FileError
+from jaxseg.data.problems import FileError, abridged
 from jaxseg.errors import UserError
 
 COLOUR = 1 << 40
@@ -22,6 +22,7 @@ UNMARKED = -1
 """The key of pixels that the format itself leaves without a label."""
 
 _BYTE_KEYS = np.arange(256)
+_EXACT_IN_FLOAT32 = 2**24  # OpenCV counts in that type.
 
 Colour = tuple[int, int, int]
 
@@ -40,21 +41,31 @@ class Marks:
 
     def histogram(self, where: Bool[np.ndarray, "height width"] | None = None) -> np.ndarray:
         """The number of pixels at each place in `keys`."""
-        indices = (
-            self.indices[: len(where), : where.shape[1]] if where is not None else self.indices
-        )
-        if indices.dtype == np.uint8 and 0 < indices.size <= 2**24:  # OpenCV counts in float32.
-            chosen = None if where is None else where.view(np.uint8)
-            counts = cv2.calcHist([indices], [0], chosen, [256], [0, 256])
-            return counts.ravel()[: len(self.keys)].astype(np.int64)
-        chosen = indices.ravel() if where is None else indices[where]
-        return np.bincount(chosen, minlength=len(self.keys))
+        if self.indices.dtype != np.uint8:
+            chosen = self.indices.ravel() if where is None else self.indices[where]
+            return np.bincount(chosen, minlength=len(self.keys))
+        counts = np.zeros(256, np.int64)
+        rows = max(1, _EXACT_IN_FLOAT32 // max(1, self.indices.shape[1]))
+        for top in range(0, len(self.indices), rows):
+            part = np.s_[top : top + rows]
+            chosen = None if where is None else where[part].view(np.uint8)
+            found = cv2.calcHist([self.indices[part]], [0], chosen, [256], [0, 256])
+            counts += found.ravel().astype(np.int64)
+        return counts[: len(self.keys)]
 
     def paint(self, table: np.ndarray) -> np.ndarray:
         """The image that has `table[i]` wherever the value is `keys[i]`."""
         if self.indices.dtype == np.uint8 and table.dtype == np.int16:
             return cv2.LUT(self.indices, np.resize(table, 256))
         return table[self.indices]
+
+    def solid_histogram(self) -> np.ndarray:
+        """As `histogram`, of the pixels that start a block of 2×2 with one value."""
+        at = self.indices
+        across = at[:, :-1] == at[:, 1:]
+        solid = np.zeros(at.shape, bool)
+        solid[:-1, :-1] = across[:-1] & across[1:] & (at[:-1, :-1] == at[1:, :-1])
+        return self.histogram(solid)
 
     def crop(self, window: Window | None) -> "Marks":
         return replace(self, indices=self.indices[window.slices].copy()) if window else self
@@ -103,17 +114,21 @@ def _one_channel(values: np.ndarray, file: str) -> tuple[np.ndarray, bool]:
     if channels == 1:
         return values[..., 0], False
     first, alpha = values[..., 0], values[..., -1]
-    grey = channels == 2 or ((first == values[..., 1]).all() and (first == values[..., 2]).all())
+    grey = channels == 2 or (_is_grey(values[::16]) and _is_grey(values))
     if channels != 3 and alpha.min() != alpha.max():
         if grey and first.min() == first.max():
             return alpha, False  # Drawn on a transparent layer in a single shade.
         values = values * (alpha > 0)[..., None]  # What lies under transparency is arbitrary.
     if grey:
         return values[..., 0], False
-    if values.min() < 0 or values.max() > 255:
+    if values.dtype != np.uint8 and (values.min() < 0 or values.max() > 255):
         raise FileError(file, "has colours of more than 8 bits. Save masks as 8-bit PNG.")
     colours = np.ascontiguousarray(values[..., :3], np.uint8)
     return cv2.cvtColor(colours, cv2.COLOR_RGB2RGBA).view(np.uint32)[..., 0], True
+
+
+def _is_grey(values: Num[np.ndarray, "height width channels"]) -> bool:
+    return all(np.array_equal(values[..., 0], values[..., channel]) for channel in (1, 2))
 
 
 def colour_keys(colours: Any) -> Int[np.ndarray, " count"]:
@@ -132,6 +147,10 @@ def _channels(keys: np.ndarray) -> Int[np.ndarray, "keys channels"]:
 
 def key_text(key: int) -> str:
     return f"#{key - COLOUR:06x}" if key >= COLOUR else str(key)
+
+
+def list_keys(keys: Sequence[int]) -> str:
+    return abridged([key_text(key) for key in keys], 12)
 
 
 def parse_key(text: str) -> int:

@@ -9,7 +9,7 @@ from jaxseg.data import standard_classes
 from jaxseg.data.catalogue import ClassList
 from jaxseg.data.example import ANOMALY, IGNORE, KNOWN
 from jaxseg.data.labels import LabelMap
-from jaxseg.data.marks import COLOUR, colour_keys, colour_of, key_text, parse_key
+from jaxseg.data.marks import COLOUR, colour_keys, colour_of, key_text, list_keys, parse_key
 from jaxseg.data.problems import MAX_CLASSES, FileError
 from jaxseg.data.tally import Tally
 from jaxseg.errors import UserError
@@ -108,8 +108,8 @@ def _numbers(keys: list[int], stated: ClassList, tally: Tally) -> LabelMap:
         example = ",".join(f"{key}={'ignore' if key == top else 'NAME'}" for key in keys[:8])
         raise FileError(
             tally.first_file[largest],
-            f"masks hold {_listed(keys)}, which is ambiguous: {top} may be a class or mean ignore. "
-            f"Pass {_OPTION}mask_encoding=distinct to make each a class, or "
+            f"masks hold {list_keys(keys)}, which is ambiguous: {top} may be a class or mean "
+            f"ignore. Pass {_OPTION}mask_encoding=distinct to make each a class, or "
             f"{_OPTION}mask_values={example}.",
         )
     few_gaps = 0 in small and len(small) > 2 and largest < 2 * len(small)
@@ -194,8 +194,8 @@ def _in_order(keys: list[int], names: tuple[str, ...], tally: Tally) -> LabelMap
         raise FileError(tally.first_file[keys[-1]], reason)
     if names and len(names) != len(keys):
         raise UserError(
-            f"Masks hold {len(keys)} values ({_listed(keys)}), but {len(names)} classes are named. "
-            f"Pair them with {_OPTION}mask_values=VALUE=NAME,…"
+            f"Masks hold {len(keys)} values ({list_keys(keys)}), but {len(names)} classes are "
+            f"named. Pair them with {_OPTION}mask_values=VALUE=NAME,…"
         )
     coloured = any(key >= COLOUR for key in keys)
     return LabelMap(
@@ -277,9 +277,10 @@ def _refuse_blended(tally: Tally, keys: list[int], stated: ClassList) -> None:
     if file is None and len(thin) < 3:
         return
     cause = "was saved as JPEG" if file else "is antialiased or was resized smoothly"
+    peaks = ",".join(map(key_text, tally.peaks()[:32]))
     reason = (
         f"{cause}, which blends labels: masks hold {len(keys):,} values. Export them as PNG with "
-        f"hard edges, or list the true values: {_OPTION}snap_to={_listed(tally.peaks(), ',', 32)}."
+        f"hard edges, or list the true values: {_OPTION}snap_to={peaks}."
     )
     if file is None:
         reason += f" If each value is a class, pass {_OPTION}mask_encoding=distinct."
@@ -290,8 +291,3 @@ def _made_up(keys: Sequence[int]) -> tuple[str, ...]:
     if len(keys) == 2 and keys[0] == 0:
         return ("background", "foreground")
     return tuple(key_text(key) if key >= COLOUR else f"class_{key}" for key in keys)
-
-
-def _listed(keys: Sequence[int], separator: str = ", ", most: int = 12) -> str:
-    shown = separator.join(map(key_text, keys[:most]))
-    return f"{shown}{separator}…" if len(keys) > most else shown

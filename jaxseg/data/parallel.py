@@ -1,8 +1,10 @@
-"""Work on many files: in Grain's threads on one host, and shared out between hosts."""
+"""Work on many files: in threads on one host, and shared out between hosts."""
 
+import collections
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -11,27 +13,28 @@ from tqdm.auto import tqdm
 T = TypeVar("T")
 R = TypeVar("R")
 
-_MOST_THREADS = 64
-_WORTH_GRAIN = 16  # Importing it loads JAX, which takes longer than reading a few files.
+CORES = (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
+_THREADS = min(CORES + 1, 64)  # One more than the cores, to wait for the disk.
 
 
 def in_threads(function: Callable[[T], R], items: Sequence[T], title: str) -> Iterator[R]:
     """Yields the results in order, with a progress bar if they take a while."""
-    if len(items) < _WORTH_GRAIN:
-        yield from map(function, items)
-        return
-    import grain
+    yield from tqdm(_ahead(function, items), title, len(items), leave=False, delay=1, disable=None)
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = min(_MOST_THREADS, (cores or 1) + 1)
-    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=2 * threads)
-    # Wrapped, because Grain takes a result of None for an element that was filtered out.
-    results = grain.MapDataset.range(len(items)).map(lambda index: (function(items[index]),))
-    bar = tqdm(
-        results.to_iter_dataset(options), title, len(items), leave=False, delay=1, disable=None
-    )
-    for (result,) in bar:
-        yield result
+
+def _ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Unlike the pool's own `map`, it holds only a few results that the caller has not taken."""
+    pool = ThreadPoolExecutor(_THREADS)
+    pending: collections.deque[Future[R]] = collections.deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * _THREADS:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 @dataclass(frozen=True)

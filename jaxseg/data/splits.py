@@ -13,7 +13,7 @@ from jaxtyping import Int16
 from jaxseg.data.catalogue import Item, Pair
 from jaxseg.data.example import Example
 from jaxseg.data.labels import to_labels
-from jaxseg.data.marks import UNMARKED, Marks
+from jaxseg.data.marks import Marks
 from jaxseg.data.parallel import in_threads
 from jaxseg.data.pixels import Header, Layout, Window
 from jaxseg.data.problems import MAX_RASTER_PIXELS, FileError
@@ -87,10 +87,7 @@ class ItemSplit:
         return None if marks is None else self._labels(item, marks, None)
 
     def _labels(self, item: Item, marks: Marks, valid: np.ndarray | None) -> np.ndarray:
-        if valid is not None:  # Whatever a mask holds where the image has no data is no label.
-            indices = np.where(valid, marks.indices, np.int32(len(marks.keys)))
-            marks = Marks(indices, np.append(marks.keys, UNMARKED))
-        return to_labels(marks, self._targets, item.label_file or item.file)
+        return to_labels(marks, self._targets, item.label_file or item.file, valid)
 
 
 def spread(items: list[T], most: int) -> list[T]:

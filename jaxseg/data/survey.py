@@ -164,8 +164,10 @@ def pooled_moments(facts: Sequence[Facts]) -> tuple[tuple[float, ...], tuple[flo
 
 def _moments(image: np.ndarray, valid: np.ndarray | None) -> tuple[int, list[float], list[float]]:
     count = image[..., 0].size if valid is None else int(np.count_nonzero(valid))
-    if image.dtype in (np.uint8, np.uint16) and image.shape[-1] <= 4:
-        mean, std = cv2.meanStdDev(image, mask=None if valid is None else valid.view(np.uint8))
+    if image.dtype in (np.uint8, np.uint16, np.int16):
+        chosen = None if valid is None else valid.view(np.uint8)
+        parts = [image] if image.shape[-1] <= 4 else np.moveaxis(image, -1, 0)
+        mean, std = np.hstack([cv2.meanStdDev(part, mask=chosen) for part in parts])
         return count, mean.ravel().tolist(), np.square(std).ravel().tolist()
     bands = [band if valid is None else band[valid] for band in np.moveaxis(image, -1, 0)]
     means = [float(band.mean(dtype=np.float64)) if count else 0.0 for band in bands]
@@ -185,11 +187,7 @@ def _mask_facts(
     keys = marks.keys[places]
     solid = counts
     if ((keys >= 64) & (keys < 255) | (keys >= COLOUR)).any() or (marks.lossy and len(keys) > 2):
-        at = marks.indices
-        corner = at[:-1, :-1]
-        solid = marks.histogram(
-            (corner == at[1:, :-1]) & (corner == at[:-1, 1:]) & (corner == at[1:, 1:])
-        )
+        solid = marks.solid_histogram()
     return MaskFacts(
         keys=keys.tolist(),
         counts=counts[places].tolist(),

@@ -14,7 +14,7 @@ from jaxseg.data.pixels import RGB, Header, Layout, Pixels, band_name, upright, 
 from jaxseg.data.problems import MAX_BANDS, FileError, check_size
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_ORIENTATION, GDAL_METADATA, _GDAL_NO_DATA = 274, 42112, 42113
+_ORIENTATION, GDAL_METADATA, GDAL_NO_DATA = 274, 42112, 42113
 
 # It logs what it then raises, and that is reported with the file's name.
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)
@@ -101,7 +101,7 @@ def _tags(tiff: tifffile.TiffFile) -> Tags:
     bands = math.prod(series.shape) // (height * width)
     orientation = int(page.tags.valueof(_ORIENTATION, 1))
     size = (width, height) if orientation in (5, 6, 7, 8) else (height, width)
-    no_data = page.tags.valueof(_GDAL_NO_DATA)
+    no_data = page.tags.valueof(GDAL_NO_DATA)
     colour_map = page.colormap if page.photometric == tifffile.PHOTOMETRIC.PALETTE else None
     if colour_map is not None:
         colour_map = (colour_map.T >> (8 if colour_map.max() > 255 else 0)).astype(np.uint8)

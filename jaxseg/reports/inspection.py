@@ -10,7 +10,8 @@ from etils import epath
 from jaxseg.config import DataConfig
 from jaxseg.data import resize_image, resize_mask, working_size
 from jaxseg.data.inspection import Inspection, inspect_data
-from jaxseg.data.pictures import distinct_colours, overlay, preview
+from jaxseg.data.parallel import in_threads
+from jaxseg.data.pictures import Picture, distinct_colours, overlay, preview
 from jaxseg.reports.page import write_page
 
 _THUMBNAIL_SIDE = 360
@@ -39,12 +40,15 @@ def inspect(
 def write_contact_sheet(inspection: Inspection, title: str, path: epath.PathLike) -> None:
     own = inspection.labels.colours if inspection.labels else ()
     colours = np.array(own, np.uint8) if own else distinct_colours(max(1, len(inspection.classes)))
-    tiles = []
-    for example in inspection.samples:
+
+    def tile(index: int) -> tuple[str, Picture]:
+        example = inspection.samples[index]
         assert example.mask is not None
         size = working_size(example.mask.shape, _THUMBNAIL_SIDE)
         picture = preview(resize_image(example.image, size), inspection.bands)
-        tiles.append((example.name, overlay(picture, resize_mask(example.mask, size), colours)))
+        return example.name, overlay(picture, resize_mask(example.mask, size), colours)
+
+    tiles = list(in_threads(tile, range(len(inspection.samples)), "Drawing"))
     total = max(1, sum(inspection.classes.values()))
     classes = [
         (name, count, count / total, bytes(colour).hex())

@@ -75,11 +75,14 @@ def coco_file(shop, name):
     segmentations = [
         [[2, 2, 30.5, 4, 12, 33], [40, 5, 55, 5, 50, 20]],
         {"size": [40, 60], "counts": [100, 300, 2000]},
+        {"size": [40, 60], "counts": [0, 50, 2300, 50]},
+        {"size": [40, 60], "counts": [2400]},
+        [[-9, -9, -5, -9, -5, -5], [50, 30, 70, 30, 70, 50, 50, 50]],
         {"size": [40, 60], "counts": compressed["counts"].decode()},
     ]
     return {
         "images": [{"id": 7, "file_name": name, "height": 40, "width": 60}],
-        "categories": [{"id": 10 * n, "name": f"kind {n}"} for n in (3, 1, 2)],
+        "categories": [{"id": 10 * n, "name": f"kind {n}"} for n in (3, 1, 2, 4, 5, 6)],
         "annotations": [
             {"id": n, "image_id": 7, "category_id": 10 * n, "segmentation": each}
             for n, each in enumerate(segmentations, 1)

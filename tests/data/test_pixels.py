@@ -10,6 +10,7 @@ import tifffile
 from PIL import Image, ImageOps
 
 from jaxseg import data
+from jaxseg.data.marks import to_marks
 from jaxseg.errors import UserError
 
 
@@ -157,3 +158,31 @@ def test_what_masks_hold_under_no_data_counts_nowhere(shop):
     for schema in (shop.train().schema, None):
         mask = shop.read(schema=schema, split="test").examples[0].mask
         np.testing.assert_array_equal(mask, shop.stripes([-1, 0, 1, 2], dtype=int))
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind", "options"),
+    [
+        *((mode, kind, {}) for mode in ("L", "RGB") for kind in ("png", "jpeg")),
+        ("RGBA", "png", {}),
+        ("RGB", "png", {"icc_profile": b"junk"}),
+        ("RGB", "jpeg", {"progressive": True, "subsampling": 1}),
+        ("RGB", "jpeg", {"keep_rgb": True}),
+    ],
+)
+def test_photos_decode_as_in_pillow_and_never_when_truncated(shop, caplog, mode, kind, options):
+    picture = Image.fromarray(shop.image((41, 67))).convert(mode)
+    path = shop.write(f"a.{kind}", picture, **options)
+    expected = np.atleast_3d(Image.open(path))[..., :3]
+    np.testing.assert_array_equal(data.read_image(path).image, expected)
+    assert not caplog.records
+    path.write_bytes(path.read_bytes()[:-200])
+    with pytest.raises(UserError, match="truncated"):
+        data.read_image(path)
+
+
+def test_counts_stay_exact_past_the_whole_numbers_of_float32():
+    values = np.zeros((4101, 4101), np.uint8)
+    values[-1] = 1
+    assert to_marks(values, "a").histogram()[:2].tolist() == [4100 * 4101, 4101]
+    assert to_marks(values, "a").histogram(values == 0)[:2].tolist() == [4100 * 4101, 0]

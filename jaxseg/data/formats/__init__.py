@@ -1,8 +1,11 @@
 """Recognises a data set's format, and lists what it holds."""
 
 import collections
+import contextlib
+import gc
 import os
 import posixpath
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -34,13 +37,26 @@ def open_catalogue(config: DataConfig, source: Any = None) -> Catalogue:
     path = os.fspath(config.path)
     if path.startswith("tfds:"):
         return tfds.open_tfds(path.removeprefix("tfds:"), config)
-    tree = list_tree(path)
-    catalogue = _read_file(tree, config) if tree.single else _read_folder(tree, config)
+    with _collector_paused():
+        tree = list_tree(path)
+        catalogue = _read_file(tree, config) if tree.single else _read_folder(tree, config)
     if not catalogue.classes.drawn:
         names, file = catalogue.classes.names, catalogue.classes.file or path
         catalogue.problems += case_clashes(names, dict.fromkeys(names, file), fatal=False)
     _make_names_unique(catalogue)
     return catalogue
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Python would search the growing lists for cycles again and again, which doubles the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _read_file(tree: Tree, config: DataConfig) -> Catalogue:

@@ -1,13 +1,13 @@
-"""COCO JSON: polygons and both kinds of RLE, drawn by pycocotools."""
+"""COCO JSON: both kinds of RLE, and polygons as pycocotools fills them."""
 
 import collections
 import posixpath
 import unicodedata
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from jaxtyping import Int
 
 from jaxseg.config import DataConfig
 from jaxseg.data.catalogue import UNSPLIT, Catalogue
@@ -23,7 +23,8 @@ from jaxseg.files import path_endings
 _KIND = "COCO JSON"
 _OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_")
 
-warnings.filterwarnings("ignore", "__array__ implementation doesn't accept a copy keyword")
+Runs = Int[np.ndarray, " runs"]
+"""The lengths of stretches outside and inside an object, in turn."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -43,41 +44,46 @@ class Annotations:
         canvas = self.legend.canvas(size[::-1])  # COCO's runs go down the columns.
         with blame(self.file, _KIND):
             for label, segmentation in self.segments:
-                _paint(canvas, _to_rle(segmentation, size), self.legend.value(label, self.file))
+                value = self.legend.value(label, self.file)
+                _paint(canvas.reshape(-1), _runs(segmentation, size), value)
         return line_up(self.legend.marks(canvas.T), header, self.file).crop(window)
 
 
-def _paint(canvas: np.ndarray, rle: dict[str, Any] | None, value: int) -> None:
-    from pycocotools import mask as coco
-
-    if rle is not None:
-        left, _, width, _ = coco.toBbox(rle).astype(int)
-        columns = slice(left, left + width)
-        np.copyto(canvas[columns], value, where=coco.decode(rle).T[columns].view(bool))
+def _paint(pixels: np.ndarray, runs: Runs, value: int) -> None:
+    """Touches only the stretch from the object's first pixel to its last."""
+    inner = runs[1 : len(runs) // 2 * 2]
+    covered = np.repeat(np.arange(len(inner)) % 2 == 0, inner)
+    np.copyto(pixels[runs[0] : runs[0] + len(covered)], value, where=covered)
 
 
-def _to_rle(segmentation: Any, size: tuple[int, int]) -> dict[str, Any] | None:
-    """Checks what pycocotools would trust, and overrun a buffer or fill the memory for."""
-    from pycocotools import mask as coco
-
+def _runs(segmentation: Any, size: tuple[int, int]) -> Runs:
     if not segmentation:
         raise ValueError("an annotation has no segmentation, and a box is not enough")
     if isinstance(segmentation, list):
-        polygons = segmentation if isinstance(segmentation[0], list) else [segmentation]
-        outlines = [np.ravel(polygon).astype(float) for polygon in polygons]
-        if not all((np.abs(each) < 4 * max(size) + 1000).all() for each in outlines):
-            raise ValueError("a polygon lies impossibly far from the image")
-        polygons = [each.tolist() for each in outlines if len(each) >= 6]
-        return coco.merge(coco.frPyObjects(polygons, *size)) if polygons else None
+        return _polygon_runs(segmentation, size)
     counts = segmentation["counts"]
     runs = _compressed_runs(counts) if isinstance(counts, str) else np.array(counts, np.int64)
     stated = tuple(map(int, segmentation["size"]))
-    if stated != size or runs.min() < 0 or runs.sum() != size[0] * size[1]:
+    pixels = size[0] * size[1]
+    if stated != size or runs.min() < 0 or runs.max() > pixels or runs.sum() != pixels:
         raise ValueError("a run-length mask does not have the image's size")
-    return coco.frPyObjects({"size": list(size), "counts": runs.tolist()}, *size)
+    return runs
 
 
-def _compressed_runs(text: str) -> np.ndarray:
+def _polygon_runs(segmentation: list[Any], size: tuple[int, int]) -> Runs:
+    from pycocotools import mask as coco
+
+    polygons = segmentation if isinstance(segmentation[0], list) else [segmentation]
+    outlines = [np.ravel(polygon).astype(float) for polygon in polygons]
+    # pycocotools would trust such a point, and fill the memory for it.
+    if not all((np.abs(each) < 4 * max(size) + 1000).all() for each in outlines):
+        raise ValueError("a polygon lies impossibly far from the image")
+    if not (polygons := [each.tolist() for each in outlines if len(each) >= 6]):
+        return np.array([size[0] * size[1]])
+    return _compressed_runs(coco.merge(coco.frPyObjects(polygons, *size))["counts"].decode())
+
+
+def _compressed_runs(text: str) -> Runs:
     """Five bits to a character; from the fourth on, a run is relative to the last but one."""
     codes = np.frombuffer(text.encode("ascii"), np.uint8).astype(np.int64) - 48
     ends = np.flatnonzero(codes & 32 == 0)

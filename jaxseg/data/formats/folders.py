@@ -2,8 +2,10 @@
 
 import collections
 import functools
+import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from jaxseg.data.catalogue import UNSPLIT
@@ -48,11 +50,15 @@ class Place(NamedTuple):
     """The folder's path without the parts that tell role and split."""
 
 
-class File(NamedTuple):
+@dataclass(slots=True, eq=False)  # Hashed by identity, which makes pairing a million quick.
+class File:
     split: str
     group: str
     stem: str
     paths: tuple[str, ...]
+
+
+address: Callable[[File], tuple[str, str, str]] = operator.attrgetter("split", "group", "stem")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -94,15 +100,14 @@ def place_of(folder: str) -> Place:
     return Place(role, split, "/".join(group))
 
 
-def images_in(tree: Tree, folder: str) -> Iterator[tuple[str, tuple[str, ...]]]:
+def images_in(tree: Tree, folder: str) -> list[tuple[str, tuple[str, ...]]]:
     """The stem and files of each image in a folder. The stem is empty if they are its bands."""
     names = [name for name in tree.folders[folder] if name.lower().endswith(IMAGE_SUFFIXES)]
     if _are_bands(names):
         names.sort(key=_band_order)
-        yield "", tuple(tree.path(folder, name) for name in names)
-    else:
-        prefix = tree.path(folder, "")
-        yield from ((name.rpartition(".")[0], (prefix + name,)) for name in names)
+        return [("", tuple(tree.path(folder, name) for name in names))]
+    prefix = tree.path(folder, "")
+    return [(name.rpartition(".")[0], (prefix + name,)) for name in names]
 
 
 def _are_bands(names: list[str]) -> bool:
@@ -144,8 +149,8 @@ def sort_files(tree: Tree) -> tuple[list[File], list[File]]:
     mixed = images + loose + masks
     if masks := [file for file in mixed if _MASK_NAME.search(file.stem.lower())]:
         return [file for file in mixed if not _MASK_NAME.search(file.stem.lower())], masks
-    photos = {file[:3] for file in mixed if file.paths[0].lower().endswith((".jpg", ".jpeg"))}
-    is_mask = [file[:3] in photos and file.paths[0].lower().endswith(".png") for file in mixed]
+    photos = {address(file) for file in mixed if file.paths[0].lower().endswith((".jpg", ".jpeg"))}
+    is_mask = [address(file) in photos and file.paths[0].lower().endswith(".png") for file in mixed]
     return (
         [file for file, mask in zip(mixed, is_mask, strict=True) if not mask],
         [file for file, mask in zip(mixed, is_mask, strict=True) if mask],

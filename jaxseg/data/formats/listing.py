@@ -40,7 +40,9 @@ class Tree:
     def files(self, *suffixes: str) -> Iterator[tuple[str, str]]:
         """The folder and name of each file that has one of the suffixes, in any letter case."""
         for folder, names in self.folders.items():
-            yield from ((folder, name) for name in names if name.lower().endswith(suffixes))
+            joined = "/".join([*names, ""]).lower()  # To rule a large folder out in one search.
+            if any(f"{suffix}/" in joined for suffix in suffixes):
+                yield from ((folder, name) for name in names if name.lower().endswith(suffixes))
 
 
 def list_tree(path: epath.PathLike) -> Tree:

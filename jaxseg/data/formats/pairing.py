@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from jaxseg.config import DataConfig
 from jaxseg.data.catalogue import UNSPLIT, Catalogue, Item
 from jaxseg.data.file_items import FileItem, Labels, MaskFile
-from jaxseg.data.formats.folders import File, bare_stem
+from jaxseg.data.formats.folders import File, address, bare_stem
 from jaxseg.data.problems import Problem
 
 Key = Callable[[File], object]
@@ -22,7 +22,7 @@ def _in_place(images: list[File], masks: list[File]) -> tuple[Key, ...]:
     of_images, of_masks = _shared_ending(images), _shared_ending(masks)
     ending = of_masks.removeprefix(of_images) if of_masks.startswith(of_images) else ""
     return (
-        lambda file: file[:3],
+        address,
         lambda file: (file.split, file.group, file.stem.removesuffix(ending)),
         lambda file: (file.split, file.group.lower(), bare_stem(file.stem)),
     )
@@ -55,6 +55,8 @@ def _match(
         lone_masks = [file for file in masks if file not in settled]
         if not (lone_images and lone_masks):
             break
+        if set(map(key, lone_masks)).isdisjoint(map(key, lone_images)):
+            continue
         in_place, mask_groups = key not in _ELSEWHERE, _grouped(lone_masks, key)
         for value, these in _grouped(lone_images if in_place else images, key).items():
             those = mask_groups.get(value, [])

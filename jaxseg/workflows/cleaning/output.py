@@ -15,12 +15,12 @@ from tqdm.auto import tqdm
 from jaxseg.config import DataConfig
 from jaxseg.data import IGNORE, Example, Schema
 from jaxseg.data.catalogue import Item
-from jaxseg.data.conversion import write_example
+from jaxseg.data.conversion import checked_ids, distinct_names, write_example
 from jaxseg.data.encoding import encode_mask, image_file
 from jaxseg.data.folds import BY_FOLDER, PSEUDO_FOLDER
 from jaxseg.data.formats.class_lists import write_class_list
 from jaxseg.data.formats.listing import list_tree
-from jaxseg.data.labels import LabelMap, to_labels
+from jaxseg.data.labels import LabelMap
 from jaxseg.data.parallel import in_threads
 from jaxseg.data.pixels import Layout
 from jaxseg.data.splits import ItemSplit
@@ -79,14 +79,12 @@ class Output:
 
     def keep(self, split: str, items: Sequence[Item]) -> None:
         """Writes images with their own labels, those of held-out classes among them."""
-        reader, values = Reader.of(self.config), LabelMap.of(self.schema).values
+        reader, labels = Reader.of(self.config), LabelMap.of(self.schema)
 
         def write(item: Item) -> None:
             marks = reader.marks(item)
             assert marks is not None
-            # A value that is not known lies under no-data, or reading would have named it.
-            targets = dict.fromkeys(marks.keys.tolist(), IGNORE) | values
-            self._write(split, item.name, item, to_labels(marks, targets, item.file))
+            self._write(split, item.name, item, checked_ids(marks, labels))
 
         list(in_threads(write, items, "Writing"))
 
@@ -98,7 +96,7 @@ class Output:
         images = ItemSplit(
             [Task(item) for item in items], reader, LabelMap.of(self.schema).targets()
         )
-        names, ids = _distinct(images.names), np.array([*self.schema.output_ids, IGNORE])
+        names, ids = distinct_names(images.names), np.array([*self.schema.output_ids, IGNORE])
 
         def write(index: int, _: Example, prediction: Prediction) -> float:
             assert prediction.probabilities is not None
@@ -140,12 +138,3 @@ class Output:
         classes = len(self.schema.labels["classes"])
         mask = encode_mask(ids, classes, self._colours)
         write_example(self._partial / split, name, *image_file(item, layout), mask)
-
-
-def _distinct(names: Sequence[str]) -> list[str]:
-    """Images of several splits come to share one folder."""
-    first: dict[str, int] = {}
-    return [
-        name if first.setdefault(name.casefold(), index) == index else f"{name}~{index}"
-        for index, name in enumerate(names)
-    ]
