@@ -135,11 +135,12 @@ def _parse_step(text: str, classes: Sequence[str], ids: Sequence[int]) -> Step:
         numbers = tuple(map(float, values))
     except ValueError:
         raise UserError(f"Post-processing step {text!r} takes numbers, as in close:3.") from None
-    places = tuple(_place_of(word, classes, ids) for word in targets.split("+") if targets)
+    places = tuple(place_of(word, classes, ids) for word in targets.split("+") if targets)
     return Step(name, numbers, places)
 
 
-def _place_of(word: str, classes: Sequence[str], ids: Sequence[int]) -> int:
+def place_of(word: str, classes: Sequence[str], ids: Sequence[int]) -> int:
+    """The place in `classes` of the class with this name, or with this one of the `ids`."""
     if word in classes:
         return classes.index(word)
     if word.isdecimal() and not classes:

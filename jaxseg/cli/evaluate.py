@@ -7,14 +7,6 @@ from jaxseg.cli.tables import print_results
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_predictor(parser)
     parser.add_argument("--data", metavar="PATH", help="labelled images (default: the run's)")
-    parser.add_argument(
-        "--unknown",
-        type=float,
-        nargs="?",
-        const=0.01,
-        metavar="RATE",
-        help="also score what `predict --unknown` would mark, at this rate of false alarms (0.01)",
-    )
     options.add_track(parser)
     options.add_json(parser)
     options.add_overrides(parser, "data.")

@@ -2,7 +2,7 @@
 
 import argparse
 
-from jaxseg.cli.options import add_overrides, names
+from jaxseg.cli.options import add_overrides, names, numbers
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,10 +17,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--prefix", help="which network to take from a checkpoint of several")
     add_overrides(parser, "model.")
-
-
-def numbers(text: str) -> tuple[float, ...]:
-    return tuple(map(float, names(text)))
 
 
 def run(args: argparse.Namespace) -> None:

@@ -93,6 +93,14 @@ def add_predictor(parser: argparse.ArgumentParser) -> None:
         "hybrid (the best), or all",
     )
     parser.add_argument(
+        "--unknown",
+        type=float,
+        nargs="?",
+        const=0.01,
+        metavar="RATE",
+        help="mark unknown objects by the first score, at this rate of false alarms (0.01)",
+    )
+    parser.add_argument(
         "--fit-data", metavar="PATH", help="the training data to fit scores on, if it has moved"
     )
 

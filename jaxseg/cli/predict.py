@@ -8,17 +8,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--input", required=True, metavar="PATH", help="image, video or folder")
     parser.add_argument("--out", required=True, metavar="DIR")
     options.add_predictor(parser)
-    parser.add_argument(
-        "--unknown",
-        type=float,
-        nargs="?",
-        const=0.01,
-        metavar="RATE",
-        help="mark and list unknown objects, at this rate of false alarms (0.01)",
-    )
     parser.add_argument("--probabilities", action="store_true", help="write each class's too")
     parser.add_argument("--polygons", choices=("geojson", "labelme"), help="write outlines too")
     parser.add_argument("--no-overlays", action="store_true", help="write no pictures")
+    parser.add_argument(
+        "--no-data-as", metavar="CLASS", help="what masks hold where there is no data (255)"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -34,6 +29,7 @@ def run(args: argparse.Namespace) -> int:
         overlays=not args.no_overlays,
         probabilities=args.probabilities,
         polygons=args.polygons,
+        no_data_as=args.no_data_as,
         **options.predictor_settings(args),
     )
     if sharding.is_leader():

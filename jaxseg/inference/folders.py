@@ -57,6 +57,7 @@ def predict_with(
     overlays: bool = True,
     probabilities: bool = False,
     polygons: str | None = None,
+    no_data_as: str | int | None = None,
 ) -> Written:
     """Writes masks for an image, a video, or a folder of them. Called again, it does what is left.
 
@@ -69,17 +70,22 @@ def predict_with(
         overlays: Whether to write pictures to look at.
         probabilities: Whether to write each class's probability.
         polygons: `geojson` or `labelme`, to write the mask as that too.
+        no_data_as: The name or id of a class, for mask files to hold in place of no-data.
     """
+    schema = predictor.schema
     if polygons is not None:
         check_format(polygons)
-    images, videos = _find(input, predictor.schema)
+    if no_data_as is not None:
+        ids = schema.output_ids
+        no_data_as = ids[postprocess.place_of(str(no_data_as), schema.classes, ids)]
+    images, videos = _find(input, schema)
     request = predictor.request(anomaly, probabilities, false_alarms)
-    products = Products(predictor.schema, request, overlays, polygons, _digest(request.scorer))
+    products = Products(schema, request, overlays, polygons, no_data_as, _digest(request.scorer))
     job = _Job(predictor, products, Ledger(out, _identity(predictor, request)), images, videos)
     left = sharding.on_leader(lambda: job.ledger.claim(input, job.orders))
     if polygons == "labelme" and sharding.is_leader():
         unknown = request.alarm is not None
-        write_labelme_classes(job.ledger.folder / "labelme", predictor.schema, unknown=unknown)
+        write_labelme_classes(job.ledger.folder / "labelme", schema, unknown=unknown)
     host, hosts = sharding.host_share()
     mine = left[host::hosts]
     for _ in tqdm(job.run(mine), "predict", len(mine), disable=host > 0 or not mine, unit="file"):

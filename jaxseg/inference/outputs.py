@@ -1,5 +1,6 @@
 """Mask, score and picture files."""
 
+import functools
 import io
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +15,7 @@ from PIL import Image
 from jaxseg.data.example import Schema
 from jaxseg.data.pictures import ANOMALY_COLOUR, IGNORE_COLOUR, Colours, Picture, palette
 from jaxseg.data.problems import blame
+from jaxseg.data.tiff import GDAL_NO_DATA
 from jaxseg.files import write_atomically
 from jaxseg.inference import sheets
 from jaxseg.inference.sheets import Plane
@@ -25,7 +27,6 @@ File = str | IO[bytes]
 Tags = Sequence[tuple[Any, ...]]
 """TIFF tags, as `tifffile` takes them."""
 
-_GDAL_NO_DATA = 42113
 _SCORE_PREFIX = "jaxseg anomaly score: "
 _TIFF_TILE = 512
 _MOST_BYTES_IN_TIFF = 2**32 - 2**28
@@ -41,19 +42,30 @@ def id_type(count: int) -> type[np.unsignedinteger]:
     return np.uint8 if count <= 255 else np.uint16
 
 
-def file_ids(mask: Mask, schema: Schema, *, unknown: bool = False) -> Mask:
+def file_ids(
+    mask: Mask, schema: Schema, *, unknown: bool = False, no_data_as: int | None = None
+) -> Mask:
     """Turns a prediction's mask into what a file holds. Unknown is one past the data's ids."""
     count = id_count(schema)
-    return np.array([*schema.output_ids, count, -1]).astype(id_type(count + unknown)).take(mask)
+    ids = [*schema.output_ids, count, -1 if no_data_as is None else no_data_as]
+    return np.array(ids).astype(id_type(count + unknown)).take(mask)
 
 
 def save_prediction(
-    file: str, mask: Plane, schema: Schema, *, is_png: bool, unknown: bool, place: Tags
+    file: str,
+    mask: Plane,
+    schema: Schema,
+    *,
+    is_png: bool,
+    unknown: bool,
+    no_data_as: int | None,
+    place: Tags,
 ) -> None:
     """A palette PNG, or a TIFF that `place` puts on the ground."""
     colours = np.full((id_count(schema) + unknown, 3), 0, np.uint8)
     colours[id_count(schema) :], colours[list(schema.output_ids)] = ANOMALY_COLOUR, palette(schema)
-    _save_mask(file, mask, colours, is_png, lambda it: file_ids(it, schema, unknown=unknown), place)
+    to_ids = functools.partial(file_ids, schema=schema, unknown=unknown, no_data_as=no_data_as)
+    _save_mask(file, mask, colours, is_png, to_ids, place)
 
 
 def write_mask(path: epath.PathLike, mask: Mask, colours: Colours) -> None:
@@ -73,7 +85,7 @@ def is_like_ours(file: str) -> bool:
     with blame(file, "a mask"), epath.Path(file).open("rb") as stream:
         if file.lower().endswith(".png"):
             return Image.open(stream).mode == "P"
-        return tifffile.TiffFile(stream).pages.first.tags.valueof(_GDAL_NO_DATA) in ("255", "65535")
+        return tifffile.TiffFile(stream).pages.first.tags.valueof(GDAL_NO_DATA) in ("255", "65535")
 
 
 def save_score(file: File, score: Plane, name: str, place: Tags = ()) -> None:
@@ -151,7 +163,7 @@ def _save_tiff(
         tile=(height, width),
         photometric="minisblack",
         bigtiff=math.prod(plane.shape) * np.dtype(dtype).itemsize > _MOST_BYTES_IN_TIFF,
-        extratags=[*place, (_GDAL_NO_DATA, "s", 0, no_data, True)],
+        extratags=[*place, (GDAL_NO_DATA, "s", 0, no_data, True)],
         metadata=None,
         maxworkers=1,
         **options,

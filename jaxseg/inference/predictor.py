@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -79,14 +80,11 @@ class Predictor:
 
         An image is a file's path, or an array [height, width, bands] of values as a file stores.
         """
-        if isinstance(images, list | tuple) and any(map(_is_path, images)):
-            return list(map(self, images))
         is_list = isinstance(images, list | tuple)
         if not is_list and np.ndim(images) != 4:
             return file_ids(self.predict(images).mask, self.schema)
-        examples = list(map(self._example, images))
-        found = dict(self.map(examples, lambda number, _, it: (number, it.mask)))
-        masks = [file_ids(found[number], self.schema) for number in range(len(examples))]
+        results = self.stream(images, lambda i, _, it: (i, file_ids(it.mask, self.schema)))
+        masks = [mask for _, mask in sorted(results, key=operator.itemgetter(0))]
         return masks if is_list else np.stack(masks)
 
     def predict(
@@ -101,9 +99,8 @@ class Predictor:
 
         With `false_alarms`, pixels past the first score's threshold for that rate are `ANOMALY`.
         """
-        request, example = self.request(anomaly, probabilities, false_alarms), self._example(image)
-        is_map = _is_path(image) and self._holds_map(data.find_images(image), 0, example)
-        return self.predict_scene(Scene.of(example, is_map), request)
+        request = self.request(anomaly, probabilities, false_alarms)
+        return self.predict_scene(Scene.of(*self._open(image)), request)
 
     def map(
         self,
@@ -145,11 +142,11 @@ class Predictor:
         frames: Iterable[Any],
         finish: Finish[Result],
         request: Request | None = None,
-        name: str = "The frame",
+        name: str = "An image",
     ) -> Iterator[Result]:
         """Like `map`, for any iterable of images. Frames of one size come back in order."""
         inputs = pipeline.read_ahead(
-            lambda it: self._prepare(it[0], self._example(it[1], name)), enumerate(frames)
+            lambda it: self._prepare(it[0], *self._open(it[1], name)), enumerate(frames)
         )
         return self._run(inputs, finish, request or self.request())
 
@@ -251,16 +248,18 @@ class Predictor:
         for_maps = dataclasses.replace(framing, resize=None, zoom=rasters.training_zoom(first))
         return Team(placed, plan, framing, for_maps, first.mean, total if teams > 1 else 1)
 
-    def _example(self, image: Any, name: str = "The image") -> Example:
+    def _open(self, image: Any, name: str = "The image") -> tuple[Example, bool]:
+        """Its pixels, and whether it is a map."""
         if isinstance(image, Example):
-            return image
-        if _is_path(image):
-            return data.read_image(image, self.schema)
+            return image, False
+        if isinstance(image, epath.PathLikeCls):
+            example = data.read_image(image, self.schema)
+            return example, self._holds_map(data.find_images(image), 0, example)
         layout = Layout(self.schema.bands, self.schema.dtype)
         pixels = conform(pixels_from(image, layout, name), layout, name)
-        return Example("image", pixels.values, valid=pixels.valid)
+        return Example("image", pixels.values, valid=pixels.valid), False
 
-    def _prepare(self, number: int, example: Example, is_map: bool = False) -> _Input:
+    def _prepare(self, number: int, example: Example, is_map: bool) -> _Input:
         placements = [team.place(example.image.shape[:2], is_map) for team in self._teams]
         if any(placement.is_tiled for placement in placements):
             return _Input(number, example, is_map, placements, [])
@@ -312,10 +311,6 @@ class Predictor:
             maps = team.launch(images, placement, size, scorer, outputs)
             launched.append(maps if placement.frame else jax.copy_to_host_async(maps))
         return launched
-
-
-def _is_path(image: Any) -> bool:
-    return isinstance(image, epath.PathLikeCls)
 
 
 def _no_alarm(score: str, false_alarms: float) -> anomaly.Alarm:

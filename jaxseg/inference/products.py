@@ -46,6 +46,8 @@ class Products:
     request: Request
     overlays: bool
     polygons: str | None
+    no_data_as: int | None
+    """The id that mask files hold where the image has no data, if it is a class's."""
     fit: str
     """A digest of what was fitted for the anomaly scores."""
 
@@ -73,9 +75,9 @@ class Products:
         if self.overlays:
             found[f"overlays/{name}.jpg"] = Product(self._overlay)
         is_png = not has_tiff_suffix(sources[0])
-        found[name + (".png" if is_png else ".tif")] = Product(
-            functools.partial(self._mask, is_png)
-        )
+        recipe = "" if self.no_data_as is None else f"no data as {self.no_data_as}"
+        save = functools.partial(self._mask, is_png)
+        found[name + (".png" if is_png else ".tif")] = Product(save, recipe)
         return found
 
     def overlay(self, image: np.ndarray, mask: np.ndarray) -> Picture:
@@ -83,9 +85,14 @@ class Products:
         return pictures.overlay(shown, mask, pictures.palette(self.schema))
 
     def _mask(self, is_png: bool, file: str, done: Predicted) -> None:
-        unknown, mask = self.request.alarm is not None, done.prediction.mask
         outputs.save_prediction(
-            file, mask, self.schema, is_png=is_png, unknown=unknown, place=done.place
+            file,
+            done.prediction.mask,
+            self.schema,
+            is_png=is_png,
+            unknown=self.request.alarm is not None,
+            no_data_as=self.no_data_as,
+            place=done.place,
         )
 
     def _overlay(self, file: str, done: Predicted) -> None:

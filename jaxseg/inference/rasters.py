@@ -5,6 +5,7 @@ import math
 import os
 import posixpath
 import statistics
+from pathlib import Path
 from typing import IO, NamedTuple
 
 import tifffile
@@ -12,14 +13,16 @@ import tifffile
 from jaxseg.data import decoding, geo
 from jaxseg.data.catalogue import Item
 from jaxseg.data.example import Example, Schema
+from jaxseg.data.grids import GRID_TAGS
+from jaxseg.data.labels import LabelMap
 from jaxseg.data.pixels import Layout, Window
 from jaxseg.data.problems import MAX_PIXELS, MAX_RASTER_PIXELS, FileError, blame
 from jaxseg.files import has_tiff_suffix
 from jaxseg.inference.outputs import Tags
 from jaxseg.inference.sheets import Block, Scene, size_of
 
-# Scale, tie points, matrix, the coordinate system's three tags, and rational polynomials.
-_PLACE_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)
+_RATIONAL_POLYNOMIALS = 50844
+_PLACE_TAGS = (*GRID_TAGS, _RATIONAL_POLYNOMIALS)
 
 
 class Raster(NamedTuple):
@@ -74,12 +77,17 @@ def training_zoom(schema: Schema) -> float:
 
 
 def _trained_lengths(schema: Schema) -> list[int]:
-    return [max(size) for size in schema.labels.get("reading", {}).get("sizes", ())]
+    return [max(size) for size in LabelMap.of(schema).reading.sizes]
 
 
 def _has_sidecar(file: str) -> bool:
-    stem = posixpath.splitext(file)[0]
-    return any(map(os.path.exists, (f"{stem}.tfw", f"{stem}.wld", f"{file}w", f"{file}.aux.xml")))
+    """Whether a file beside it gives its place. A GIS also leaves some with only statistics."""
+    stem, suffix = posixpath.splitext(file)
+    endings = (".tfw", ".wld", f"{suffix}w")
+    if any(os.path.exists(stem + case(it)) for it in endings for case in (str.lower, str.upper)):
+        return True
+    notes = Path(f"{file}.aux.xml")
+    return os.path.isfile(notes) and b"<GeoTransform>" in notes.read_bytes()
 
 
 def _tags_from_gdal(file: str) -> Tags:

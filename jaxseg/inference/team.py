@@ -74,13 +74,7 @@ class Team:
         return Placement(working, shape, not fills, (side, side))
 
     def working_image(self, example: data.Example, size: Size) -> Image:
-        """Pixels without data take the mean value, as in training."""
-        image = example.image
-        if example.valid is not None:
-            image = np.where(
-                example.valid[..., None], image, np.array(self.mean).astype(image.dtype)
-            )
-        return data.resize_image(image, size)
+        return data.resize_image(example.filled(self.mean), size)
 
     def working_window(self, scene: Scene, size: Size, block: Block) -> Image:
         """A block of the scene at a working size. A few megapixels of it are read at a time."""
@@ -153,7 +147,15 @@ class Team:
         # A quarter of the usual batch, as many images have only a few tiles.
         size = self.batch_size((2 * shape[0], 2 * shape[1]))
         placement = Placement(shape, shape, is_padded=True)
+        # Much of a satellite scene can be empty border, whose tiles all get the same answer.
+        blank: dict[bytes | None, Callable[[], tiles.Maps]] = {}
         while batch := list(itertools.islice(images, size)):
+            colours = list(map(tiles.only_colour, batch))
+            if all(colour in blank for colour in colours):
+                yield [blank[colour] for colour in colours]
+                continue
             maps = self.launch(batch, placement, size, scorer, ("probabilities",))
             jax.copy_to_host_async(maps)
-            yield [functools.partial(row_of, maps, row) for row in range(len(batch))]
+            jobs: list[Any] = [functools.partial(row_of, maps, row) for row in range(len(batch))]
+            blank = {it: job for it, job in zip(colours, jobs, strict=True) if it} or blank
+            yield jobs

@@ -34,6 +34,12 @@ def cut(
         yield from tiles
 
 
+def only_colour(tile: np.ndarray) -> bytes | None:
+    """The one pixel that fills the tile, if one does."""
+    is_blank = (tile[0] == tile[0, 0]).all() and (tile == tile[0]).all()
+    return tile[0, 0].tobytes() if is_blank else None
+
+
 def blend(
     tiles: Iterable[Maps], rows: Sequence[Span], columns: Sequence[Span]
 ) -> Iterator[tuple[Block, Maps]]:

@@ -37,6 +37,7 @@ def predict(
     overlays: bool = True,
     probabilities: bool = False,
     polygons: str | None = None,
+    no_data_as: str | int | None = None,
     **settings: Any,
 ) -> "Written":
     """Writes masks for an image, a video, or a folder of them.
@@ -52,4 +53,5 @@ def predict(
         overlays=overlays,
         probabilities=probabilities,
         polygons=polygons,
+        no_data_as=no_data_as,
     )

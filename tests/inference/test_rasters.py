@@ -8,8 +8,10 @@ import pytest
 import tifffile
 
 from jaxseg import data
+from jaxseg.data.labels import LabelMap, Reading
 from jaxseg.inference import Predictor, predict_with
 from jaxseg.inference.sheets import Sheet
+from jaxseg.inference.team import Team
 from tests.inference import nets
 
 rasterio = pytest.importorskip("rasterio")
@@ -67,12 +69,53 @@ def test_outputs_lie_on_the_rasters_ground(predict, in_windows, tmp_path, profil
     np.testing.assert_array_equal(drawn[drawn > 0], ids[drawn > 0])
 
 
-def test_a_world_file_places_the_mask(predict, tmp_path):
-    nets.save(tmp_path / "map.tif", nets.blobs((40, 60)))
-    (tmp_path / "map.tfw").write_text("10\n0\n0\n-10\n500005\n4599995\n")
-    predict(tmp_path / "map.tif", tmp_path / "out")
-    with rasterio.open(tmp_path / "out/map.tif") as found:
+WORLD_FILE = "10\n0\n0\n-10\n500005\n4599995\n"
+NOTES = "<PAMDataset><GeoTransform>500000, 10, 0, 4600000, 0, -10</GeoTransform></PAMDataset>"
+
+
+@pytest.mark.parametrize(
+    ("image", "beside", "text"),
+    [
+        ("a.tif", "a.tfw", WORLD_FILE),
+        ("a.TIF", "a.TFW", WORLD_FILE),
+        ("a.tif", "a.tif.aux.xml", NOTES),
+    ],
+)
+def test_a_file_beside_the_image_places_the_mask(predict, tmp_path, image, beside, text):
+    nets.save(tmp_path / image, nets.blobs((40, 60)))
+    (tmp_path / beside).write_text(text)
+    predict(tmp_path / image, tmp_path / "out")
+    with rasterio.open(tmp_path / "out/a.tif") as found:
         assert found.transform == TRANSFORM
+
+
+def test_statistics_that_a_gis_left_do_not_make_a_photo_a_map(tmp_path):
+    image = nets.save(tmp_path / "a.tif", nets.blobs((40, 60)))
+    (tmp_path / "a.tif.aux.xml").write_text('<PAMDataset><PAMRasterBand band="1"/></PAMDataset>')
+    predictor = Predictor([(nets.lopsided(), trained_on(32, 32))])
+    np.testing.assert_array_equal(predictor(tmp_path / "a.tif"), predictor(image))
+
+
+def test_no_data_can_be_written_as_a_class(predict, tmp_path):
+    image, mask = scene((150, 200))
+    source, out = save_raster(tmp_path / "map.tif", image), tmp_path / "out"
+    for words, value in (((), 255), (("--no-data-as", 0), 0), (("--no-data-as", "blue"), 2)):
+        predict(source, out, *words)
+        expected = np.where(mask == 255, value, mask)
+        np.testing.assert_array_equal(tifffile.imread(out / "map.tif"), expected)
+    assert "Unknown class '3'" in predict(source, out, "--no-data-as", 3)[2]
+
+
+def test_blank_tiles_run_once_and_get_the_same_answer(monkeypatch):
+    image = nets.blobs((128, 1024))
+    image[:, :320], image[:, 576:], image[90, 1000] = 0, 255, 7
+    predictor, launches = Predictor([(nets.lopsided(), nets.schema())], tile=128), []
+    launch = Team.launch
+    monkeypatch.setattr(Team, "launch", lambda *given: launches.append(1) or launch(*given))
+    found = predictor.predict(image, probabilities=True).probabilities
+    assert len(launches) == 8  # Of 15 tiles, four are black and five white.
+    monkeypatch.setattr("jaxseg.inference.tiles.only_colour", lambda _: None)
+    np.testing.assert_array_equal(found, predictor.predict(image, probabilities=True).probabilities)
 
 
 def test_without_rasterio_the_mask_is_the_same(predict, in_windows, tmp_path, monkeypatch):
@@ -86,7 +129,8 @@ def test_without_rasterio_the_mask_is_the_same(predict, in_windows, tmp_path, mo
 
 
 def trained_on(side, resize):
-    return nets.schema(resize=resize, labels={"reading": {"sizes": [[side, side]]}})
+    labels = LabelMap(nets.schema().classes, {}, reading=Reading(sizes=((side, side),)))
+    return nets.schema(resize=resize, labels=labels.to_json())
 
 
 @pytest.mark.parametrize(
