@@ -3,6 +3,8 @@
 import collections
 import csv
 import posixpath
+import re
+import unicodedata
 from collections.abc import Container, Sequence
 
 import xxhash
@@ -10,7 +12,7 @@ from etils import epath
 
 from jaxseg.config import DataConfig
 from jaxseg.data.catalogue import Item
-from jaxseg.data.formats.listing import IMAGE_SUFFIXES, read_lines
+from jaxseg.data.formats.listing import IMAGE_SUFFIXES, one_spelling, read_lines
 from jaxseg.data.problems import FileError, blame
 from jaxseg.data.splits import whole_of
 from jaxseg.errors import UserError, unknown
@@ -21,6 +23,7 @@ PSEUDO_FOLDER = "pseudo"
 """Images in this subfolder have a model's labels, so they are never chosen for validation."""
 
 _USUAL_FOLDS = 5
+_MOST_TITLE_LINES = 8
 
 Rows = list[dict[str, str]]
 
@@ -101,7 +104,7 @@ def _tables(config: DataConfig, column: str) -> dict[str, Rows]:
     else:
         found = root.iterdir() if config.path else ()
         files = sorted(f for f in found if f.suffix.lower() == ".csv" and f.name[0] != ".")
-    tables = {str(file): _read_table(str(file)) for file in files}
+    tables = {str(file): _read_table(str(file), column) for file in files}
     columns = [name for rows in tables.values() for row in rows[:1] for name in row]
     if not columns:
         raise UserError(
@@ -113,26 +116,35 @@ def _tables(config: DataConfig, column: str) -> dict[str, Rows]:
     return {file: rows for file, rows in tables.items() if rows and column in rows[0]}
 
 
-def _read_table(file: str) -> Rows:
-    lines = [line for line in read_lines(file) if line.strip(",;\t ")]
+def _read_table(file: str, column: str) -> Rows:
+    """Its header is the first line that has `column`, in any letter case, or else the first."""
+    lines = [one_spelling(line) for line in read_lines(file) if line.strip(",;\t ")]
     if not lines:
         return []
+    wanted = _caseless(column)
+    tops = [re.split(r"[,;\t]", _caseless(line)) for line in lines[:_MOST_TITLE_LINES]]
+    has_column = [wanted in (cell.strip('" ') for cell in cells) for cells in tops]
+    lines = lines[has_column.index(True) :] if any(has_column) else lines
     with blame(file, "a CSV table"):
         header, *rows = csv.reader(lines, delimiter=max(",;\t", key=lines[0].count))
     names, blank = [name.strip() for name in header], [""] * len(header)
+    if column not in names:
+        names = [column if _caseless(name) == wanted else name for name in names]
     return [dict(zip(names, map(str.strip, row + blank), strict=False)) for row in rows]
 
 
 def _look_up(names: Sequence[str], column: str, tables: dict[str, Rows]) -> list[str]:
     """Finds each image in whichever column of a table names the most images."""
+    names = [one_spelling(name) for name in names]
     known = {spelling for name in names for spelling in (name, posixpath.basename(name))}
     values = collections.defaultdict[str, set[str]](set)
+    spellings: dict[str, str] = {}  # `North` and `north` in two folds would be a leak.
     for rows in tables.values():
         keys = {key: [image_in(row[key], known) for row in rows] for key in rows[0]}
         images = max(keys.values(), key=lambda found: len(set(found) - {None}))
         for image, row in zip(images, rows, strict=True):
             if image is not None and row[column]:
-                values[image].add(row[column])
+                values[image].add(spellings.setdefault(_caseless(row[column]), row[column]))
     groups = []
     for name in names:
         found = values.get(name) or values.get(posixpath.basename(name), set())
@@ -141,6 +153,10 @@ def _look_up(names: Sequence[str], column: str, tables: dict[str, Rows]) -> list
             raise FileError(" or ".join(tables), f"has {fault} for the image {name!r}.")
         groups.append(min(found))
     return groups
+
+
+def _caseless(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def image_in(cell: str, known: Container[str]) -> str | None:

@@ -1,6 +1,7 @@
 """Work on many files: in threads on one host, and shared out between hosts."""
 
 import collections
+import functools
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,26 +14,36 @@ from tqdm.auto import tqdm
 T = TypeVar("T")
 R = TypeVar("R")
 
-CORES = (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
-_THREADS = min(CORES + 1, 64)  # One more than the cores, to wait for the disk.
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+_THREADS = min(_CORES or 1, 32)
 
 
 def in_threads(function: Callable[[T], R], items: Sequence[T], title: str) -> Iterator[R]:
     """Yields the results in order, with a progress bar if they take a while."""
-    yield from tqdm(_ahead(function, items), title, len(items), leave=False, delay=1, disable=None)
+    jobs = ([functools.partial(function, item)] for item in items)
+    threads = _THREADS + 1  # One more than the cores, to wait for the disk.
+    results = work_behind(jobs, 2 * threads, threads)
+    yield from tqdm(results, title, len(items), leave=False, delay=1, disable=None)
 
 
-def _ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Unlike the pool's own `map`, it holds only a few results that the caller has not taken."""
-    pool = ThreadPoolExecutor(_THREADS)
-    pending: collections.deque[Future[R]] = collections.deque()
+def read_ahead(read: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """`map(read, items)` in threads, a few items ahead of the caller."""
+    return work_behind(([functools.partial(read, item)] for item in items), _THREADS + 1)
+
+
+def work_behind(
+    batches: Iterable[Sequence[Callable[[], R]]], backlog: int, threads: int = _THREADS
+) -> Iterator[R]:
+    """Runs jobs in threads and yields their results in order, with `backlog` batches pending."""
+    pool = ThreadPoolExecutor(threads)
+    pending: collections.deque[list[Future[R]]] = collections.deque()
     try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * _THREADS:
-                yield pending.popleft().result()
+        for jobs in batches:
+            pending.append([pool.submit(job) for job in jobs])
+            if len(pending) > backlog:
+                yield from (future.result() for future in pending.popleft())
         while pending:
-            yield pending.popleft().result()
+            yield from (future.result() for future in pending.popleft())
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -104,6 +104,14 @@ def test_voc_follows_its_lists(shop):
     np.testing.assert_array_equal(prepared.train[0].mask, shop.stripes([0, -1, 15], dtype=int))
 
 
+def test_split_lists_find_names_however_they_are_spelt(shop):
+    for name in ("cafe\u0301", "a b", "c"):  # The accent is as macOS stores it.
+        shop.write(f"images/{name}.png", shop.image())
+        shop.write(f"masks/{name}.png", shop.stripes([0, 1]))
+    shop.write("val.txt", 'caf\xe9.png\n"a\xa0b"\n')
+    assert shop.train().validation.names == ["cafe\u0301", "a b"]
+
+
 def test_inspect_names_every_problem_file(shop, tmp_path):
     shop.pairs(*[shop.stripes([0, 1])] * 7, folder="train")
     shop.pairs(shop.stripes([0, 1]), folder="val")

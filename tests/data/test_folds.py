@@ -50,6 +50,8 @@ def test_every_image_is_in_one_fold(chips):
         TABLE,
         "\ufeff" + TABLE.replace(',"', ';"').replace("d,l", "d; l").replace("\n", "\r\n") + ";\r\n",
         "location,file\n" + "".join(f'"{at}",C:\\x\\{name}.png\n' for name, at in PLACES.items()),
+        "sep=,\nChips of 2020\n\n" + TABLE.replace("location", "LOCATION"),
+        TABLE.replace('a,"Lima', 'a,"LIMA').replace('h,"São To', 'h,"Sa\u0303o\xa0To'),
     ],
 )
 def test_folds_follow_a_column(chips, table):

@@ -1,10 +1,10 @@
 """Class names, and perhaps their ids and colours, from a list beside the data."""
 
+import contextlib
 import csv
 import os
 import posixpath
 import re
-import unicodedata
 from typing import Any, NamedTuple
 
 from etils import epath
@@ -12,7 +12,7 @@ from etils import epath
 from jaxseg.data.catalogue import ClassList
 from jaxseg.data.example import IGNORE
 from jaxseg.data.formats import folders
-from jaxseg.data.formats.listing import Tree, read_json, read_lines
+from jaxseg.data.formats.listing import Tree, one_spelling, read_json, read_lines
 from jaxseg.data.labels import LabelMap
 from jaxseg.data.marks import Colour, colour_keys
 from jaxseg.data.problems import MAX_CLASSES, FileError, blame
@@ -243,11 +243,11 @@ def _row(fields: dict[str, Any]) -> _Row:
         raise ValueError("a class has no name")
     identifier = _whole(fields["id"]) if "id" in fields else None
     colour = (channels[0], channels[1], channels[2]) if channels else None
-    name = unicodedata.normalize("NFC", name)
-    return _Row(name, identifier, colour, fields.get("anomaly") is True)
+    return _Row(one_spelling(name), identifier, colour, fields.get("anomaly") is True)
 
 
 def _whole(value: Any) -> int:
-    if not float(value).is_integer():
-        raise ValueError(f"{value!r} is no whole number")
-    return int(float(value))
+    with contextlib.suppress(ValueError):
+        if float(value).is_integer():
+            return int(float(value))
+    raise ValueError(f"{value!r} is no whole number")

@@ -2,7 +2,6 @@
 
 import collections
 import posixpath
-import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +12,7 @@ from jaxseg.config import DataConfig
 from jaxseg.data.catalogue import UNSPLIT, Catalogue
 from jaxseg.data.file_items import FileItem, line_up
 from jaxseg.data.formats.folders import place_of
-from jaxseg.data.formats.listing import IMAGE_SUFFIXES, Tree, read_json
+from jaxseg.data.formats.listing import IMAGE_SUFFIXES, Tree, one_spelling, read_json
 from jaxseg.data.formats.shapes import Legend, item_name, label_of, make_legend
 from jaxseg.data.marks import Marks
 from jaxseg.data.pixels import Header, Window
@@ -179,7 +178,7 @@ def _add(
 
 def _endings(path: str) -> list[str]:
     """From the whole path down to the file's name, with accents as every system spells them."""
-    return path_endings(unicodedata.normalize("NFC", path))
+    return path_endings(one_spelling(path))
 
 
 def _locate(

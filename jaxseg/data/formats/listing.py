@@ -3,6 +3,7 @@
 import json
 import os
 import posixpath
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -102,6 +103,11 @@ def read_limited(file: str, kind: str, limit: int = MAX_JSON_BYTES) -> bytes:
 def read_json(file: str) -> Any:
     with blame(file, "JSON"):
         return json.loads(read_limited(file, "JSON"))
+
+
+def one_spelling(text: str) -> str:
+    """The same accents and spaces, whichever system or web page the text came from."""
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def read_lines(file: str) -> list[str]:

@@ -1,7 +1,6 @@
 """What formats that hold named shapes share: their class list, and a canvas to draw on."""
 
 import posixpath
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from jaxseg.config import DataConfig
 from jaxseg.data.catalogue import ClassList
 from jaxseg.data.example import IGNORE
 from jaxseg.data.formats.folders import place_of
+from jaxseg.data.formats.listing import one_spelling
 from jaxseg.data.marks import Marks
 from jaxseg.data.problems import MAX_CLASSES, FileError, Problem
 from jaxseg.errors import UserError
@@ -43,10 +43,9 @@ class Legend:
 
 
 def label_of(value: object) -> str:
-    """One spelling for an accent, whichever system typed it."""
     if value is None or not str(value).strip():
         raise ValueError("a label is empty")
-    return unicodedata.normalize("NFC", str(value))
+    return one_spelling(str(value))
 
 
 def make_legend(
@@ -55,7 +54,7 @@ def make_legend(
     """`used` gives a file that has each label. Classes are in the order listed, or else sorted."""
     renamed = {label: config.mask_values.get(label, label.strip()) for label in used}
     names = config.classes or [
-        config.mask_values.get(name, name.strip()) for name in listed or sorted(used)
+        config.mask_values.get(name, name.strip()) for name in listed or sorted(used, key=str.strip)
     ]
     names = [name for name in dict.fromkeys(names) if name not in _IGNORED]
     background = next((name for name in names if is_background(name)), None)

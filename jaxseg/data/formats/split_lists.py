@@ -5,13 +5,13 @@ import posixpath
 from jaxseg.config import DataConfig
 from jaxseg.data.catalogue import SPLITS, UNSPLIT, Catalogue, Item
 from jaxseg.data.formats import folders
-from jaxseg.data.formats.listing import Tree, read_lines
+from jaxseg.data.formats.listing import Tree, one_spelling, read_lines
 from jaxseg.data.problems import Problem
 
 
 def split_by_lists(catalogue: Catalogue, tree: Tree, folder: str, config: DataConfig) -> None:
     """Moves the items that the lists in `folder` name into those splits."""
-    items = {item.name: item for item in catalogue.items(UNSPLIT)}
+    items = {one_spelling(item.name): item for item in catalogue.items(UNSPLIT)}
     files = {
         folders.SPLIT_WORDS[stem]: tree.path(folder, name)
         for name in reversed(tree.folders[folder])  # So that train.txt wins over trainval.txt.
@@ -28,7 +28,7 @@ def split_by_lists(catalogue: Catalogue, tree: Tree, folder: str, config: DataCo
             catalogue.problems += [Problem(file, reason, fatal=False) for file in lone]
         catalogue.splits[split] = chosen
         listed.update(item.name for item in chosen)
-    rest = [item for name, item in items.items() if name not in listed]
+    rest = [item for item in catalogue.items(UNSPLIT) if item.name not in listed]
     if catalogue.splits.get("train"):
         reason = "is in no split's list, so it is not used."
         catalogue.problems += [
@@ -41,7 +41,7 @@ def split_by_lists(catalogue: Catalogue, tree: Tree, folder: str, config: DataCo
 def _listed_items(file: str, items: dict[str, Item], problems: list[Problem]) -> list[Item]:
     found = {}
     for line in filter(None, map(str.strip, read_lines(file))):
-        if item := _named_item(line, items):
+        if item := _named_item(one_spelling(line), items):
             found[item.name] = item
         else:
             problems.append(Problem(file, f"lists {line!r}, but there is no such image.", False))
@@ -51,7 +51,7 @@ def _listed_items(file: str, items: dict[str, Item], problems: list[Problem]) ->
 def _named_item(line: str, items: dict[str, Item]) -> Item | None:
     """A line is a name or a path, perhaps followed by the mask's."""
     for text in (line, line.split()[0], line.split(",")[0]):
-        folder, _, name = text.replace("\\", "/").rpartition("/")
+        folder, _, name = text.strip('"').replace("\\", "/").rpartition("/")
         group = folders.place_of(folder.lstrip("./")).group
         for stem in (name, posixpath.splitext(name)[0]):
             if item := items.get(posixpath.join(group, stem)) or items.get(stem):
