@@ -193,4 +193,8 @@ def _recolour(
     pixels: Float[Array, "crop crop bands"], drawn: Augmentation
 ) -> Float[Array, "crop crop bands"]:
     offset = (pixels.mean((0, 1)) * drawn.colour_of_mean).sum(-1)
-    return jnp.einsum("hwi,oi->hwo", pixels, drawn.colour, precision="highest") + offset
+    if pixels.shape[-1] != 3:  # Only RGB has its bands mixed.
+        return pixels * jnp.diagonal(drawn.colour) + offset
+    # Written out, as three bands are too few for a matrix product to pay.
+    columns = jnp.unstack(jnp.asarray(drawn.colour), axis=1)
+    return sum((pixels[..., band, None] * it for band, it in enumerate(columns)), offset)

@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax
 
 from jaxseg.ops.backend import Form, lower, on_several_devices, row_shards, suits_cpu_forms
-from jaxseg.ops.cpu import depthwise, products, thin, winograd
+from jaxseg.ops.cpu import depthwise, narrow, products, thin, winograd
 from jaxseg.ops.cpu.gathering import Links, group, window_links
 from jaxseg.ops.groups import merge_groups
 from jaxseg.ops.resizing import nearest_indices, resize
@@ -15,7 +15,7 @@ from jaxseg.ops.windows import LAYOUT, Images, Kernel, Padding, Window, make_win
 
 SMALL = 2**14
 """With fewer values than this, a fast form takes longer to compile than it will save."""
-SMALL_PRODUCT = 2**27
+SMALL_PRODUCT = 2**26
 """The same for the multiplications of a dense convolution."""
 MATRIX_UNIT = 128
 """The channels that a TPU multiplies at once."""
@@ -108,7 +108,9 @@ def _cpu_form(window: Window, x: Images, kernel: Kernel) -> Form | None:
     if inputs == 1 and channels == outputs > 1:
         return DEPTHWISE if x.size >= SMALL else None
     if inputs < channels:
-        return GROUPED
+        is_narrow = inputs <= narrow.WIDEST_GROUP and channels >= narrow.FEWEST_GROUPS * inputs
+        keeps_shape = channels == outputs and window == make_window((3, 3), 1, window.dilation)
+        return NARROW if is_narrow and keeps_shape and x.size >= SMALL else GROUPED
     if window.size == (1, 1) and window.padding == ((0, 0), (0, 0)):
         return POINTWISE
     return _dense_form(window, x, kernel)
@@ -161,6 +163,7 @@ POINTWISE = Form(products.pointwise, products.pointwise_backward)
 DENSE = Form(_conv, products.dense_backward)
 UNFOLDED = Form(products.dense, products.dense_backward)
 GROUPED = Form(products.grouped, products.grouped_backward)
+NARROW = Form(narrow.conv, narrow.conv_backward)
 DEPTHWISE = Form(depthwise.depthwise, depthwise.depthwise_backward)
 THIN = Form(thin.conv, thin.conv_backward)
 WINOGRAD = Form(winograd.conv, winograd.conv_backward)

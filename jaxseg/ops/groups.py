@@ -13,10 +13,11 @@ def merge_groups(
     kernel: Kernel, channels: int, width: int
 ) -> Float[Array, "blocks rows columns inputs outputs"]:
     """A dense kernel, zero off its diagonal, for each run of groups with up to `width` inputs."""
-    rows, columns, inputs, _ = kernel.shape
+    rows, columns, inputs, outputs = kernel.shape
     groups = channels // inputs
     merged = math.gcd(groups, max(width // inputs, 1))
-    kernel = kernel.reshape(rows, columns, 1, inputs, groups // merged, merged, -1)
-    diagonal = np.eye(merged, dtype=kernel.dtype).reshape(1, 1, merged, 1, 1, merged, 1)
-    blocks = jnp.moveaxis(kernel * diagonal, 4, 0)
-    return blocks.reshape(len(blocks), rows, columns, merged * inputs, -1)
+    place_in_run = np.arange(outputs) // (outputs // groups) % merged
+    diagonal = (place_in_run == np.arange(merged)[:, None]).astype(kernel.dtype)
+    # In few axes: with seven, the gradient's sum crashes XLA's CPU back end (JAX 0.10.2).
+    dense = kernel.reshape(-1, 1, inputs, outputs) * diagonal[None, :, None]
+    return jnp.moveaxis(dense.reshape(rows, columns, merged * inputs, groups // merged, -1), 3, 0)

@@ -47,8 +47,8 @@ def _normalize_backward(saved: tuple[Array, ...], dy: Images) -> tuple[Array | N
     x, scale, bias, mean, inverse_std = saved
     wide, dy, count = _widen(x), _widen(dy), x.size / x.shape[3]
     dbias = dy.sum(PIXELS)
-    # Reversed, or XLA would keep the forward pass's difference in memory for this.
-    dscale = (dy * (_each_pixel(mean) - wide)).sum(PIXELS) * -inverse_std
+    # Not `wide - mean`, which XLA would share with the forward pass by writing it out in full.
+    dscale = (dy * (wide + _each_pixel(-mean))).sum(PIXELS) * inverse_std
     gain = scale * inverse_std
     slope = gain * inverse_std * dscale / count
     offset = slope * mean - gain * dbias / count

@@ -8,12 +8,14 @@ import math
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jaxtyping import Array
 
-from jaxseg.ops.cpu.gathering import materialize, spread, window_links
-from jaxseg.ops.windows import LAYOUT, Images, Kernel, Window
+from jaxseg.ops.cpu.gathering import materialize, over_pixels, spread, window_links
+from jaxseg.ops.windows import LAYOUT, Images, Kernel, Window, make_window
 
 LANES = 32
 LONGEST_RUN = 8
+BAND = 16
 
 
 def conv(window: Window, x: Images, kernel: Kernel) -> Images:
@@ -25,15 +27,28 @@ def conv(window: Window, x: Images, kernel: Kernel) -> Images:
 
 
 def conv_backward(window: Window, x: Images, kernel: Kernel, dy: Images) -> tuple[Images, Kernel]:
-    run = _run(x, kernel)
-    wide, to_kernel = jax.vjp(lambda kernel: _widen(kernel, run), kernel)
-    rows, columns = window_links(window._replace(size=(len(wide), wide.shape[1])), x.shape)
+    """Both gradients are products with the taps of `dy`, written out a band of rows at a time."""
+    flipped = kernel[::-1, ::-1].swapaxes(2, 3)
+    run, band = _run(x, flipped), math.gcd(x.shape[1], BAND)
+    wide, to_flipped = jax.vjp(lambda kernel: _widen(kernel, run), flipped)
+    matrix = wide.reshape(-1, wide.shape[3])
+    margin = sum(window.padding[0])
+    dy = materialize(jnp.pad(dy, ((0, 0), window.padding[0], (0, 0), (0, 0))))
+    in_band = make_window(wide.shape, padding=((0, 0), window.padding[1]))
+    rows, columns = window_links(in_band, (len(x), band + margin, *x.shape[2:]))
     columns = columns._replace(pixels=columns.pixels[::run])
-    taps = materialize(spread(materialize(x), rows, columns))
-    runs = math.prod(taps.shape[:3])
-    dwide = lax.optimization_barrier(dy.reshape(runs, -1).T @ taps.reshape(runs, -1))
-    dx = conv(window, dy, kernel[::-1, ::-1].swapaxes(2, 3))
-    return dx, to_kernel(dwide.T.reshape(wide.shape))[0]
+
+    def add_band(index: Array, gradients: tuple[Images, Array]) -> tuple[Images, Array]:
+        (dx, dmatrix), top = gradients, index * band
+        seen = materialize(lax.dynamic_slice_in_dim(dy, top, band + margin, 1))
+        taps = materialize(spread(seen, rows, columns)).reshape(-1, len(matrix))
+        part = lax.dynamic_slice_in_dim(x, top, band, 1)
+        dx = lax.dynamic_update_slice_in_dim(dx, (taps @ matrix).reshape(part.shape), top, 1)
+        return dx, dmatrix + over_pixels(taps, part.reshape(len(taps), -1))
+
+    start = jnp.zeros_like(x), jnp.zeros_like(matrix)
+    dx, dmatrix = lax.fori_loop(0, x.shape[1] // band, add_band, start)
+    return dx, to_flipped(dmatrix.reshape(wide.shape))[0][::-1, ::-1].swapaxes(2, 3)
 
 
 def _run(x: Images, kernel: Kernel) -> int:

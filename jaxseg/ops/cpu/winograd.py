@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxseg.ops.cpu.gathering import add, materialize
+from jaxseg.ops.cpu.gathering import add, materialize, over_pixels
 from jaxseg.ops.windows import Images, Kernel, Window
 
 TILE, PATCH = 4, 6
@@ -39,7 +39,7 @@ def conv_backward(window: Window, x: Images, kernel: Kernel, dy: Images) -> tupl
     phases, flipped = _to_phases(x, window.dilation), FROM_KERNEL[:, ::-1]
     patches = _patch_points(_to_phases(dy, window.dilation))
     dx = jnp.einsum("pto,pco->ptc", patches, _kernel_points(kernel, flipped))
-    dpoints = jnp.einsum("ptc,pto->pco", _tile_points(phases), patches)
+    dpoints = over_pixels(_tile_points(phases), patches)
     dkernel = jnp.tensordot(np.kron(flipped, flipped).T.astype(x.dtype), dpoints, 1)
     dx = _from_phases(_to_image(dx, phases.shape), x.shape, window.dilation)
     return dx, dkernel.reshape(kernel.shape)
