@@ -1,15 +1,14 @@
 """What every format gives: a list of items in splits, none of them decoded yet."""
 
 import abc
-import functools
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxseg.data.marks import Colour, Marks
 from jaxseg.data.pixels import Header, Layout, Pixels, Window
 from jaxseg.data.problems import FileError, Problem
+from jaxseg.data.recent import read_once
 from jaxseg.files import has_tiff_suffix
 
 SPLITS = ("train", "validation", "test")
@@ -71,24 +70,6 @@ class Item(abc.ABC):
     def read_window(self, layout: Layout, window: Window) -> Pair:
         pixels, marks = read_once(self.read, layout)
         return Pair(pixels.crop(window), marks and marks.crop(window))
-
-
-_whole_lock = threading.Lock()
-
-
-def read_once(read: Callable[..., Any], *arguments: Any) -> Any:
-    """Blocks are read in order, so remembering the last whole images decodes each just once."""
-    with _whole_lock:
-        return _remembered(read, *arguments)
-
-
-@functools.lru_cache(maxsize=2)
-def _remembered(read: Callable[..., Any], *arguments: Any) -> Any:
-    return read(*arguments)
-
-
-def forget_whole_images() -> None:
-    _remembered.cache_clear()
 
 
 def check_same_size(file: str, marks: Marks, size: tuple[int, int]) -> Marks:

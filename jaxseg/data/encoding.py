@@ -53,6 +53,8 @@ def encode_image(pixels: Pixels) -> tuple[bytes, str]:
             photometric="rgb" if bands == RGB else "minisblack",
             planarconfig="contig" if len(bands) > 1 else None,
             compression="zlib",
+            compressionargs={"level": 1},
+            predictor=values.dtype.kind in "iu",
             metadata=None,
             extratags=tags,
         )

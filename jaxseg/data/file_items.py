@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from jaxseg.data import decoding, geo
-from jaxseg.data.catalogue import Item, Pair, check_same_size, read_once
+from jaxseg.data.catalogue import Item, Pair, check_same_size
 from jaxseg.data.marks import Marks
 from jaxseg.data.pixels import (
     Header,
@@ -22,6 +22,7 @@ from jaxseg.data.pixels import (
     without_no_data,
 )
 from jaxseg.data.problems import FileError
+from jaxseg.data.recent import read_once
 from jaxseg.data.resizing import resize_image, resize_mask
 
 BAND_FILE = re.compile(
@@ -126,7 +127,8 @@ class FileItem(Item):
         elif self.labels.file.lower().endswith(_WINDOWED_LABELS):
             marks = self.labels.read(reference, header, window)
         else:
-            marks = read_once(self.read_marks).crop(window)
+            whole = read_once(self.read_marks)
+            marks = whole and whole.crop(window)
         return Pair(conform(pixels, layout, self.file), marks)
 
     def _finest(self, headers: list[Header] | None = None) -> tuple[str, Header]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import os
 import threading
 import warnings
 from collections.abc import Iterator
@@ -10,13 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from jaxseg.data import decoding, tiff
+from jaxseg.data import decoding, recent, tiff
 from jaxseg.data.marks import UNMARKED, Marks
 from jaxseg.data.pixels import Layout, Pixels, Window
 from jaxseg.data.problems import FileError, blame, check_size
+from jaxseg.files import is_remote
 
 _GDAL_CACHE_BYTES = 64 * 2**20  # Its default, 5% of memory, would fill with blocks read once.
 _warnings_lock = threading.Lock()
+
+Stored = tuple[np.ndarray, np.ndarray | None]
+"""The stored values with bands last, and the file's own validity mask."""
 
 
 def require(file: str, *modules: str) -> None:
@@ -55,14 +60,28 @@ def has_windows(file: str) -> bool:
         return (raster.shape, raster.count) == (tags.header.size, tags.bands)
 
 
-def read_window(file: str, window: Window) -> tuple[np.ndarray, np.ndarray | None]:
-    """Returns the stored values with bands last, and the file's own validity mask."""
+def read_window(file: str, window: Window) -> Stored:
     with opened(file) as raster:
-        check_size(file, window[2:], raster.count, np.dtype(raster.dtypes[0]).itemsize)
-        ranges = tuple((part.start, part.stop) for part in window.slices)
-        values = np.ascontiguousarray(np.moveaxis(raster.read(window=ranges), 0, -1))
-        masked = [flag.name for flag in raster.mask_flag_enums[0]] == ["per_dataset"]
-        return values, raster.read_masks(1, window=ranges) != 0 if masked else None
+        itemsize = np.dtype(raster.dtypes[0]).itemsize
+        check_size(file, window[2:], raster.count, itemsize)
+        nbytes = window.height * raster.width * raster.count * itemsize
+        in_strips = raster.compression and raster.block_shapes[0][1] >= raster.width > window.width
+        if not in_strips or nbytes > recent.MOST_ROW_BYTES or is_remote(file):
+            return _read(raster, window)
+        # A compressed strip is decoded whole, so the windows beside this one get it for nothing.
+        rows = window._replace(left=0, width=raster.width)
+        which = rows, os.stat(file).st_ctime_ns
+        values, valid = recent.rows_once(lambda: _read(raster, rows), file, which, nbytes)
+    part = window._replace(top=0).slices
+    return values[part].copy(), None if valid is None else valid[part].copy()
+
+
+def _read(raster: Any, window: Window) -> Stored:
+    ranges = tuple((part.start, part.stop) for part in window.slices)
+    values = np.empty((window.height, window.width, raster.count), raster.dtypes[0])
+    raster.read(window=ranges, out=np.moveaxis(values, -1, 0))
+    masked = [flag.name for flag in raster.mask_flag_enums[0]] == ["per_dataset"]
+    return values, raster.read_masks(1, window=ranges) != 0 if masked else None
 
 
 def read_pixels(file: str, reference: str, layout: Layout, window: Window) -> Pixels:

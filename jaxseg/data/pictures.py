@@ -8,13 +8,13 @@ import numpy as np
 from jaxtyping import Float, Integer, Num, UInt8
 
 from jaxseg.data.example import ANOMALY, IGNORE, Schema
+from jaxseg.data.pixels import RGB
 
 Picture = UInt8[np.ndarray, "height width 3"]
 Colours = UInt8[np.ndarray, "classes 3"]
 
 ANOMALY_COLOUR = (60, 250, 240)
 IGNORE_COLOUR = (255, 255, 255)
-_RGB = ("red", "green", "blue")
 
 
 def distinct_colours(count: int) -> Colours:
@@ -46,8 +46,8 @@ def overlay(image: Picture, mask: Integer[np.ndarray, "height width"], colours: 
 
 def preview(image: Num[np.ndarray, "height width bands"], bands: Sequence[str] = ()) -> Picture:
     """The red, green and blue bands, or else the first ones, stretched unless they are 8-bit."""
-    if set(_RGB) <= set(bands):
-        shown = [list(bands).index(name) for name in _RGB]
+    if set(RGB) <= set(bands):
+        shown = [list(bands).index(name) for name in RGB]
     else:
         shown = [0, 1, 2] if image.shape[-1] >= 3 else [0, 0, 0]
     image = image if shown == list(range(image.shape[-1])) else image[..., shown]

@@ -11,11 +11,12 @@ import xxhash
 
 from jaxseg.config import DataConfig
 from jaxseg.data.cache import Arrays, Cache
-from jaxseg.data.catalogue import Item, Pair, forget_whole_images
+from jaxseg.data.catalogue import Item, Pair
 from jaxseg.data.marks import COLOUR, Marks, parse_key
 from jaxseg.data.parallel import Hosts
 from jaxseg.data.pixels import RGB, Layout, band_name
 from jaxseg.data.problems import MAX_CLASSES, FileError, Problem
+from jaxseg.data.recent import forget_recent
 from jaxseg.data.resizing import resize_image, resize_mask, working_size
 
 
@@ -140,7 +141,7 @@ def survey(reader: Reader, tasks: Sequence[Task], hosts: Hosts) -> tuple[Reader,
             again = hosts.map(reader.examine, [tasks[i] for i in odd], "Reading", Facts.revive)
             for index, each in zip(odd, again, strict=True):
                 facts[index] = each
-    forget_whole_images()
+    forget_recent()
     return reader, facts
 
 

@@ -13,7 +13,7 @@ from jaxtyping import Float, Int, UInt8
 
 from jaxseg.clustering import GapCurve, Segmentation, features
 from jaxseg.clustering.segmenting import try_settings
-from jaxseg.data import pictures
+from jaxseg.data import pictures, working_size
 from jaxseg.data.pictures import Picture
 from jaxseg.reports.page import PICTURE_SIDE, write_page
 
@@ -81,8 +81,7 @@ def write_report(path: epath.PathLike, sections: Sequence[dict[str, Any]], total
 
 
 def _resized(picture: np.ndarray, side: int, method: int = cv2.INTER_AREA) -> np.ndarray:
-    size = [max(1, round(n * side / max(picture.shape[:2]))) for n in picture.shape[1::-1]]
-    return cv2.resize(picture, size, interpolation=method)
+    return cv2.resize(picture, working_size(picture.shape[:2], side)[::-1], interpolation=method)
 
 
 def _cluster_table(result: Segmentation) -> list[dict[str, Any]]:

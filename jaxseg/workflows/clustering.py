@@ -17,6 +17,7 @@ from jaxseg import data, sharding
 from jaxseg.clustering import ClusterConfig, Segmentation, merging, segmenting
 from jaxseg.config import override
 from jaxseg.data import pictures
+from jaxseg.data.encoding import encode_mask
 from jaxseg.errors import UserError
 from jaxseg.files import absolute, write_atomically, write_json
 from jaxseg.inference import outputs
@@ -161,10 +162,10 @@ def _write_labels(
 ) -> None:
     """The mask and, with classes, the pair that `jaxseg train --data OUT/dataset` reads."""
     classes = result.config.classes
-    colours = pictures.distinct_colours(len(classes) or int(result.config.k))
+    mask = encode_mask(result.mask, len(classes) or int(result.config.k))
     try:
         for name in _label_files(source, bool(classes)):
-            outputs.write_mask(out / name, result.mask, colours)
+            write_atomically(out / name, mask)
             record["masks"][name] = _digest(out / name)
     finally:
         write_json(out / _RECORD, record)

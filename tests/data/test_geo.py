@@ -3,7 +3,7 @@ import pytest
 
 import jaxseg
 from jaxseg import data
-from jaxseg.data import decoding, inspection
+from jaxseg.data import decoding, geo, inspection
 from jaxseg.data.encoding import encode_image
 from jaxseg.data.pixels import Layout, Window
 from jaxseg.errors import UserError
@@ -153,6 +153,18 @@ def test_convert_keeps_stacked_bands_and_blocks_in_place(shop, monkeypatch, bloc
             assert (part.crs, part.res) == (whole.crs, whole.res)
             ground = whole.read(1, window=whole.window(*part.bounds))
             np.testing.assert_array_equal(part.read(2), ground)
+
+
+@pytest.mark.parametrize("interleave", ["pixel", "band"])
+def test_windows_share_the_decoding_of_strips_until_the_file_changes(shop, monkeypatch, interleave):
+    reads, read = [], geo._read
+    monkeypatch.setattr(geo, "_read", lambda *given: reads.append(given[1]) or read(*given))
+    file, windows = f"{shop.root}/a.tif", [Window(t, n, 8, 10) for t in (0, 8) for n in (0, 9, 20)]
+    for image in (shop.image((16, 30)), shop.image((16, 30))):
+        raster(shop, "a.tif", image, compress="deflate", interleave=interleave)
+        for window in windows:
+            np.testing.assert_array_equal(geo.read_window(file, window)[0], image[window.slices])
+    assert reads == [Window(0, 0, 8, 30), Window(8, 0, 8, 30)] * 2
 
 
 def test_a_part_of_a_rotated_raster_keeps_its_place(shop):
