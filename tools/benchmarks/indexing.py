@@ -1,36 +1,76 @@
-"""Indexing a large folder, and reading a data set in its first epoch and in later ones."""
+"""Reading data sets: the first pass, `inspect` and `convert`, and indexing a large folder."""
 
+import functools
 import multiprocessing
 import os
+import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from benchmarks.timing import Row, median_seconds
 
-FRAMES = 64
+_SCRIPT = Path(__file__).parent / "sides/reading.py"
+_ROUNDS = 3
+_FILES = 100_000
 
 
 def rows() -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as folder:
-        yield from reading(Path(folder))
-    for files in (100_000, 1_000_000):
+    from benchmarks.sides import data_sets
+
+    for work, write in data_sets.KINDS.items():
         with tempfile.TemporaryDirectory() as folder:
-            fill(Path(folder), files)
-            yield from indexing(folder, files)
+            root = Path(folder, "set")
+            write(root)
+            yield first_pass(work, root)
+            if write is data_sets.png_frames:
+                yield later_epoch(work, root)
+                yield from commands(work, root)
+    with tempfile.TemporaryDirectory() as folder:
+        data_sets.empty_files(Path(folder), _FILES)
+        yield from indexing(folder, _FILES)
 
 
-def fill(root: Path, files: int) -> None:
-    """Indexing opens no file, so links to empty ones will do."""
-    for site in range(files // 2000):
-        for kind, suffix in (("images", ".jpg"), ("masks", "_mask.png")):
-            folder = root / kind / f"site{site}"
-            folder.mkdir(parents=True)
-            (folder / f"0{suffix}").touch()
-            for number in range(1, 1000):
-                os.link(f"{folder}/0{suffix}", f"{folder}/{number}{suffix}")
+def first_pass(work: str, root: Path) -> Row:
+    from benchmarks.sides import reading
+
+    ours = median_seconds(lambda: _prepare(root), _ROUNDS)
+    peer = median_seconds(lambda: reading.decode(root), _ROUNDS)
+    return Row(f"decode, check and cache {work}", ours, peer, "decoding alone, in threads")
+
+
+def later_epoch(work: str, root: Path) -> Row:
+    train = _prepare(root).train
+    return Row(f"a later epoch of {work}", median_seconds(lambda: [it.name for it in train]))
+
+
+def _prepare(root: Path) -> Any:
+    from jaxseg.config import DataConfig
+    from jaxseg.data import prepare_training
+
+    config = DataConfig(path=str(root), resize="none", validation_share=0)
+    return prepare_training(config, longest_side=1280)
+
+
+def commands(work: str, root: Path) -> Iterator[Row]:
+    """From process start to exit. The script checks nothing and draws no contact sheet."""
+
+    def run(*words: object) -> None:
+        shutil.rmtree(root.parent / "out", ignore_errors=True)
+        command = [sys.executable, *map(str, words)]
+        subprocess.run(command, cwd=root.parent, capture_output=True, check=True)
+
+    for name, options in {"inspect": (), "convert": ("--to", "folder", "--out", "out")}.items():
+        ours, peer = (
+            median_seconds(functools.partial(run, *words), _ROUNDS)
+            for words in (("-m", "jaxseg.main", name, root, *options), (_SCRIPT, name, root))
+        )
+        yield Row(f"jaxseg {name} on {work}", ours, peer, "OpenCV script, in threads")
 
 
 def indexing(folder: str, files: int) -> Iterator[Row]:
@@ -53,33 +93,3 @@ def index(folder: str, files: int) -> tuple[float, float, float]:
     done, after = time.process_time(), psutil.Process().memory_info().rss
     assert len(catalogue.labelled()) == files // 2
     return done - walked, walked - start, (after - before) / 1e6
-
-
-def reading(root: Path) -> Iterator[Row]:
-    import cv2
-    import numpy as np
-
-    from jaxseg.config import DataConfig
-    from jaxseg.data import prepare_training
-
-    random = np.random.default_rng(0)
-    (root / "images").mkdir()
-    (root / "masks").mkdir()
-    for number in range(FRAMES):
-        coarse = random.integers(0, 240, (45, 80, 3), np.uint8)
-        image = cv2.resize(coarse, (1280, 720)) + random.integers(0, 8, (720, 1280, 3), np.uint8)
-        mask = cv2.resize(coarse[..., 0] // 20, (1280, 720), interpolation=cv2.INTER_NEAREST)
-        cv2.imwrite(f"{root}/images/{number}.png", image)
-        cv2.imwrite(f"{root}/masks/{number}.png", mask)
-
-    def decode_all() -> None:
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            list(pool.map(lambda path: cv2.imread(str(path), -1).shape, root.glob("*/*.png")))
-
-    config = DataConfig(path=str(root), resize="none", validation_share=0)
-    peer, work = median_seconds(decode_all, 3), f"{FRAMES} PNG pairs of 1280x720"
-    first = median_seconds(lambda: prepare_training(config, longest_side=1280), 3)
-    yield Row(f"decode, check and cache {work}", first, peer, "OpenCV decoding alone, in threads")
-    train = prepare_training(config, longest_side=1280).train
-    later = median_seconds(lambda: [example.name for example in train], 3)
-    yield Row(f"a later epoch of {work}", later, peer, "OpenCV decoding alone, in threads")
