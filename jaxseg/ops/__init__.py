@@ -5,6 +5,7 @@ Images are NHWC and kernels HWIO. Each function computes what PyTorch does, in t
 
 from jaxseg.ops.activation import silu
 from jaxseg.ops.allocator import keep_freed_memory
+from jaxseg.ops.attention import attend
 from jaxseg.ops.backend import compiler_options
 from jaxseg.ops.convolution import conv, conv_transpose, upsample_conv
 from jaxseg.ops.normalization import batch_norm
@@ -12,6 +13,7 @@ from jaxseg.ops.pooling import avg_pool, max_pool
 from jaxseg.ops.resizing import resize
 
 __all__ = [
+    "attend",
     "avg_pool",
     "batch_norm",
     "compiler_options",

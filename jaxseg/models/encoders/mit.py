@@ -6,9 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+from jaxseg import ops
 from jaxseg.config.model import ModelConfig
 from jaxseg.models.encoders.base import Downsampling, Encoder
-from jaxseg.models.encoders.transformer import Mlp, attend
+from jaxseg.models.encoders.transformer import Mlp
 from jaxseg.models.initial import he_depthwise
 from jaxseg.models.layers import (
     Block,
@@ -53,7 +54,8 @@ class ReducedAttention(nnx.Module):
         tokens = (len(x), -1, x.shape[-1])
         context = self.norm(self.sr(x)) if self.reduces else x
         key, value = jnp.split(self.kv(context.reshape(tokens)), 2, axis=-1)
-        return self.proj(attend(self.q(x.reshape(tokens)), key, value, self.heads)).reshape(x.shape)
+        mixed = ops.attend(self.q(x.reshape(tokens)), key, value, self.heads)
+        return self.proj(mixed).reshape(x.shape)
 
 
 class MixMlp(Mlp):

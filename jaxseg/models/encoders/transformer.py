@@ -1,23 +1,11 @@
 """The parts that transformers share."""
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
+from jaxseg import ops
 from jaxseg.models.layers import Linear, gelu
-
-
-def attend(
-    query: Float[Array, "batch queries channels"],
-    key: Float[Array, "batch keys channels"],
-    value: Float[Array, "batch keys channels"],
-    heads: int,
-    bias: Float[Array, "#batch heads queries keys"] | None = None,
-) -> Float[Array, "batch queries channels"]:
-    """Multi-head attention."""
-    q, k, v = (x.reshape(*x.shape[:2], heads, -1) for x in (query, key, value))
-    return jax.nn.dot_product_attention(q, k, v, bias).reshape(query.shape)
 
 
 class SelfAttention(nnx.Module):
@@ -26,7 +14,7 @@ class SelfAttention(nnx.Module):
 
     def __call__(self, tokens: Array, bias: Array | None = None) -> Array:
         query, key, value = jnp.split(self.qkv(tokens), 3, axis=-1)
-        return self.proj(attend(query, key, value, self.heads, bias))
+        return self.proj(ops.attend(query, key, value, self.heads, bias))
 
 
 class Mlp(nnx.Module):
