@@ -9,7 +9,7 @@ lying outside the picture.
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -102,19 +102,17 @@ def apply(
 
 
 def regions(region: Region, connectivity: int = 8) -> tuple[Mask, Integer[np.ndarray, " regions"]]:
-    """Numbers the connected parts of `region` from 1. Also returns each number's area."""
-    _, numbers, statistics, _ = cv2.connectedComponentsWithStats(
-        region.astype(np.uint8), connectivity=connectivity
-    )
-    return numbers, statistics[:, cv2.CC_STAT_AREA]
+    """Numbers the connected parts of `region` from 1. Also returns their areas, after a 0."""
+    count, numbers = _numbered(region, connectivity)
+    return numbers, np.bincount(numbers[region], minlength=count)
 
 
 def connected(region: Region, seeds: Region, connectivity: int = 8) -> Region:
     """The connected parts of `region` that hold a seed."""
-    numbers, areas = regions(region, connectivity)
-    seeded = np.zeros(len(areas), bool)
+    count, numbers = _numbered(region, connectivity)
+    seeded = np.zeros(count, bool)
     seeded[numbers[seeds & region]] = True
-    return seeded[numbers]
+    return _picked(seeded, numbers, region)
 
 
 def nearest(mask: Mask, donors: Region) -> Mask:
@@ -126,6 +124,18 @@ def nearest(mask: Mask, donors: Region) -> Mask:
     values = np.zeros(numbers.max() + 1, mask.dtype)
     values[numbers[donors]] = mask[donors]
     return values[numbers]
+
+
+def _numbered(region: Region, connectivity: int) -> tuple[int, Any]:
+    # With its statistics, OpenCV takes several times as long.
+    return cv2.connectedComponents(region.astype(np.uint8), connectivity=connectivity)
+
+
+def _picked(is_picked: Bool[np.ndarray, " regions"], numbers: Mask, region: Region) -> Region:
+    """The parts of `region` whose numbers are picked."""
+    picked = np.zeros_like(region)
+    picked[region] = is_picked[numbers[region]]
+    return picked
 
 
 def _parse_step(text: str, classes: Sequence[str], ids: Sequence[int]) -> Step:
@@ -154,12 +164,17 @@ def _threshold(
     step: Step, probabilities: Float[np.ndarray, "height width classes"], valid: Region
 ) -> Mask:
     """The likeliest class that passes; where none does, the likeliest without a threshold."""
-    scores = probabilities.astype(np.float32)
-    for class_id in step.classes or range(1, scores.shape[-1]):
-        score = scores[..., class_id]
-        passed = connected((score > step.values[0]) & valid, score > step.values[-1])
-        score += np.where(passed, np.float32(2), np.float32(-2))
-    return scores.argmax(-1)
+    low, high, classes = step.values[0], step.values[-1], range(probabilities.shape[-1])
+    mask, best = np.zeros(valid.shape, np.int16), np.full(valid.shape, -np.inf, np.float32)
+    for class_id in classes:
+        score = probabilities[..., class_id].astype(np.float32)
+        if class_id in (step.classes or classes[1:]):
+            passed = (score > low) & valid
+            passed = connected(passed, score > high) if low < high else passed
+            score += passed * np.float32(4) - 2
+        mask[score > best] = class_id
+        np.maximum(best, score, out=best)
+    return mask
 
 
 def _reshape_classes(step: Step, mask: Mask, valid: Region) -> Mask:
@@ -220,7 +235,7 @@ def _fill_holes(region: Region, valid: Region, largest: float = math.inf) -> Reg
 
 def _min_area(region: Region, valid: Region, smallest: float) -> Region:
     numbers, areas = regions(region)
-    return region & (areas >= smallest)[numbers]
+    return _picked(areas >= smallest, numbers, region)
 
 
 def _redraw(region: Region, shape_of: Callable[[Points], Points]) -> Region:

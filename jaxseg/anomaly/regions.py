@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, Float, Int32
+from jaxtyping import Bool, Float
 
 from jaxseg.errors import UserError
 
@@ -23,12 +23,6 @@ class Alarm(NamedTuple):
 def check_rate(false_alarms: float) -> None:
     if not 0 < false_alarms < 1:
         raise UserError(f"The false-alarm rate is {false_alarms}. Give a share, such as 0.01.")
-
-
-def components(mask: Mask) -> tuple[Int32[np.ndarray, "height width"], int]:
-    """Numbers from 1 the regions of pixels that touch at a side or a corner, and counts them."""
-    count, labels = cv2.connectedComponents(np.ascontiguousarray(mask).view(np.uint8))
-    return labels, count - 1  # type: ignore[return-value]
 
 
 def list_regions(unknown: Mask, score: Float[np.ndarray, "height width"]) -> list[dict[str, Any]]:

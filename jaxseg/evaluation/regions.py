@@ -7,7 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Float
 
-from jaxseg.anomaly.regions import Mask, components
+from jaxseg.anomaly.regions import Mask
+from jaxseg.postprocess import regions
 
 LEVELS = np.linspace(0.25, 0.75, 11)
 """F1 is the mean over these: a true region needs that sIoU, and a flagged one that PPV."""
@@ -28,9 +29,7 @@ TRACKS = {"obstacle": Track(10, 50), "anomaly": Track(100, 500)}
 
 def count_regions(anomalous: Mask, flagged: Mask, track: Track) -> Counts:
     """`flagged` must be False where the truth is ignored."""
-    (true, true_count), (found, found_count) = components(anomalous), components(flagged)
-    true_area = np.bincount(true[anomalous], minlength=true_count + 1)
-    found_area = np.bincount(found[flagged], minlength=found_count + 1)
+    (true, true_area), (found, found_area) = regions(anomalous), regions(flagged)
     counted, kept = true_area >= track.least_true, found_area >= track.least_flagged
     both = anomalous & flagged
     pairs, shared = np.unique(true[both] * np.int64(len(kept)) + found[both], return_counts=True)
