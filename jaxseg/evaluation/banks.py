@@ -11,10 +11,11 @@ from tqdm import tqdm
 
 from jaxseg import data, models, ops, sharding
 from jaxseg.anomaly.neighbours import Bank, Extractor
+from jaxseg.data.parallel import read_ahead
 from jaxseg.errors import UserError
 from jaxseg.evaluation.fit_data import spread
 from jaxseg.evaluation.statistics import known_cells, no_known_pixels
-from jaxseg.inference.pipeline import read_ahead
+from jaxseg.inference.pipeline import launched
 
 ENCODER = "dinov2_small"
 
@@ -64,8 +65,9 @@ def fit_bank(extractor: Extractor, examples: data.Split) -> dict[str, np.ndarray
     chosen, rng, found = spread(examples), np.random.default_rng(0), []
     shape = _commonest([examples.sizes[index] for index in chosen])
     windows = read_ahead(lambda index: _window(examples[index], shape, index), chosen)
-    for image, labels in tqdm(windows, "fit knn", len(chosen), disable=not sharding.is_leader()):
-        features = np.asarray(extract(extractor, image[None]))[0]
+    seen = launched(lambda it: extract(extractor, it[0][None]), windows, lambda it: it[1].size)
+    for (_, labels), batch in tqdm(seen, "fit knn", len(chosen), disable=not sharding.is_leader()):
+        features = np.asarray(batch)[0]
         usable = features[known_cells(labels, features.shape[:2], labelled=0.999)]
         found.append(rng.permutation(usable)[: 4 * _PARTS * _PART_SIZE // len(chosen)])
     owners = np.repeat(np.arange(len(found)), list(map(len, found)))

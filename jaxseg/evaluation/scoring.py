@@ -16,15 +16,17 @@ from jaxtyping import Float, Int
 from jaxseg import data as datasets
 from jaxseg.data.catalogue import Item
 from jaxseg.data.formats.listing import list_tree
+from jaxseg.data.parallel import read_ahead
 from jaxseg.data.problems import FileError, blame
 from jaxseg.errors import UserError
 from jaxseg.evaluation.fit_data import data_config
+from jaxseg.evaluation.metrics import Evaluation
 from jaxseg.evaluation.passes import Outcome, assess
 from jaxseg.files import has_tiff_suffix, path_endings
-from jaxseg.inference import outputs, pipeline
+from jaxseg.inference import outputs
 from jaxseg.ops.runtime import start_runtime
 
-_WHITE = 255
+_FOREIGN = -100
 _ANOMALY_CLASS = "anomaly"
 _NO_ANOMALIES = (
     "The labels mark no anomalies, so the anomaly maps cannot be scored.\n"
@@ -60,15 +62,14 @@ def score(predictions: epath.PathLike, data: Any, *, track: str = "obstacle") ->
     items = examples.items
     mask_files = [masks.of(item) for item in items] if has_masks else []
     map_files = {name: [files.of(item) for item in items] for name, files in maps.items()}
-    is_black_and_white = _are_black_and_white(mask_files, chosen.schema)
+    counts_white = _may_be_black_and_white(mask_files, chosen.schema)
 
     def read(index: int) -> Outcome:
         truth, mask = examples.mask(index), None
         assert truth is not None
         if mask_files:
             ids = _fitted(datasets.read_mask_values, mask_files[index], truth)
-            ids = np.where(ids == _WHITE, 1, ids) if is_black_and_white else ids
-            mask = _class_indices(ids, chosen.schema, mask_files[index])
+            mask = _class_indices(ids, chosen.schema, counts_white, mask_files[index])
         scores = {name: _fitted(_read_score, it[index], truth) for name, it in map_files.items()}
         for name, values in scores.items():
             if (np.isnan(values) & (truth != datasets.IGNORE)).any():
@@ -76,9 +77,12 @@ def score(predictions: epath.PathLike, data: Any, *, track: str = "obstacle") ->
         return Outcome(index, truth, mask, scores)
 
     def visit(indices: Sequence[int], finish: Callable[[Outcome], Any]) -> Iterator[Any]:
-        return pipeline.read_ahead(lambda index: finish(read(index)), indices)
+        return read_ahead(lambda index: finish(read(index)), indices)
 
-    evaluation = assess(visit, len(items), classes, list(maps), label="score", track=track)
+    counted = (*classes, "white") if counts_white else classes
+    evaluation = assess(visit, len(items), counted, list(maps), label="score", track=track)
+    if counts_white:
+        evaluation = _with_white_settled(evaluation, chosen.schema)
     return evaluation.summary() | {"split": chosen.split_name}
 
 
@@ -143,24 +147,34 @@ def _read_score(file: str) -> Float[np.ndarray, "height width"]:
         return np.squeeze(values).astype(np.promote_types(values.dtype, np.float32), copy=False)
 
 
-def _are_black_and_white(files: Sequence[str], schema: datasets.Schema) -> bool:
-    """Other tools save two classes as 0 and 255. If any mask holds a 1, though, 255 is no-data."""
+def _may_be_black_and_white(files: Sequence[str], schema: datasets.Schema) -> bool:
+    """Other tools save two classes as 0 and 255."""
     if not files or outputs.id_count(schema) != 2:
         return False
-    if has_tiff_suffix(files[0]) and outputs.is_like_ours(files[0]):
-        return False
-    return not any(pipeline.read_ahead(lambda it: 1 in datasets.read_mask_values(it), files))
+    return not (has_tiff_suffix(files[0]) and outputs.is_like_ours(files[0]))
+
+
+def _with_white_settled(evaluation: Evaluation, schema: datasets.Schema) -> Evaluation:
+    """255 was counted as a last class. It stands for 1, or is no-data if any mask holds a 1."""
+    white = len(schema.classes)
+    confusion = np.delete(evaluation.confusion[:white], white, axis=1)
+    is_second = schema.output_ids[-1] == 1 and not confusion[:, white - 1].any()
+    confusion[:, white - 1 if is_second else -1] += evaluation.confusion[:white, white]
+    return dataclasses.replace(evaluation, classes=schema.classes, confusion=confusion)
 
 
 def _class_indices(
-    ids: Int[np.ndarray, "height width"], schema: datasets.Schema, file: str
+    ids: Int[np.ndarray, "height width"], schema: datasets.Schema, counts_white: bool, file: str
 ) -> Int[np.ndarray, "height width"]:
     """No-data, held-out classes and our own `unknown`, one past the last id, count as misses."""
-    count = outputs.id_count(schema)
+    count, classes = outputs.id_count(schema), len(schema.classes)
     no_data = np.iinfo(outputs.id_type(count)).max
-    foreign = (ids < 0) | ((ids >= count) & (ids != no_data))
-    if foreign.any() and not (outputs.is_like_ours(file) and (ids[foreign] == count).all()):
-        raise FileError(file, f"holds {ids[foreign][0]}, but class ids run from 0 to {count - 1}.")
-    table = np.full(no_data + 1, datasets.IGNORE, np.int16)
-    table[list(schema.output_ids)] = range(len(schema.classes))
-    return table.take(ids)
+    table = np.full(no_data + 2, _FOREIGN, np.int16)
+    table[:count], table[no_data] = datasets.IGNORE, classes if counts_white else datasets.IGNORE
+    table[list(schema.output_ids)] = range(classes)
+    indices = table.take(ids, mode="clip")
+    if ids.min() < 0 or indices.min() == _FOREIGN:
+        foreign = ids[(ids < 0) | (indices == _FOREIGN)]
+        if not (outputs.is_like_ours(file) and (foreign == count).all()):
+            raise FileError(file, f"holds {foreign[0]}, but class ids run from 0 to {count - 1}.")
+    return np.maximum(indices, datasets.IGNORE)

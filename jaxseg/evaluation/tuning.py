@@ -18,11 +18,12 @@ from tqdm import tqdm
 from jaxseg import data as datasets
 from jaxseg import postprocess, sharding
 from jaxseg.data.formats import open_catalogue
+from jaxseg.data.parallel import read_ahead
 from jaxseg.errors import UserError
 from jaxseg.evaluation.fit_data import data_config, find_training_data
 from jaxseg.evaluation.measuring import open_data
 from jaxseg.evaluation.metrics import class_iou, confusion_matrix, mean_iou
-from jaxseg.inference import Prediction, Predictor, load, pipeline
+from jaxseg.inference import Prediction, Predictor, load
 from jaxseg.inference.loading import TUNED_STEPS
 from jaxseg.postprocess import Step
 from jaxseg.runs import Run
@@ -123,7 +124,7 @@ def _applied(steps: Sequence[Step], sample: Sample) -> np.ndarray:
 def _counts(samples: Sequence[Sample], steps: Sequence[Step]) -> Halves:
     classes = samples[0].probabilities.shape[-1]
     halves = np.zeros((2, classes, classes + 1), np.int64)
-    matrices = pipeline.read_ahead(
+    matrices = read_ahead(
         lambda it: confusion_matrix(it.truth, _applied(steps, it), classes), samples
     )
     for index, matrix in enumerate(matrices):

@@ -18,13 +18,14 @@ from tqdm import tqdm
 
 from jaxseg import anomaly as anomalies
 from jaxseg import data, postprocess, sharding
-from jaxseg.data.catalogue import forget_whole_images
 from jaxseg.data.formats.listing import IMAGE_SUFFIXES, list_tree
+from jaxseg.data.parallel import read_ahead
 from jaxseg.data.problems import FileError
+from jaxseg.data.recent import forget_recent
 from jaxseg.data.survey import digest_of
 from jaxseg.errors import UserError
 from jaxseg.files import has_tiff_suffix
-from jaxseg.inference import pipeline, rasters, video
+from jaxseg.inference import rasters, video
 from jaxseg.inference.finishing import Prediction, Request
 from jaxseg.inference.ledger import Ledger, Order
 from jaxseg.inference.polygons import check_format, write_labelme_classes
@@ -158,7 +159,7 @@ class _Job:
             limit = _MOST_TILED_PIXELS if self._has_windows(raster) else _MOST_PIXELS
             return math.prod(raster.size) > limit
 
-        list(pipeline.read_ahead(describe, numbers))
+        list(read_ahead(describe, numbers))
         large = {number for number, raster in self._rasters.items() if is_large(raster)}
         return sorted(self._rasters.keys() - large), sorted(large)
 
@@ -189,7 +190,7 @@ class _Job:
 
             prediction = predictor.predict_scene(scene, self._products.request, on_disk, advance)
         self._write(number, scene, prediction)
-        forget_whole_images()
+        forget_recent()
 
     def _write_video(self, number: int) -> None:
         order = self.orders[number]

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import xxhash
 from etils import epath
 
+from jaxseg.data.parallel import read_ahead
 from jaxseg.errors import UserError
 from jaxseg.files import is_remote, write_json
-from jaxseg.inference import pipeline
 
 FORMAT_VERSION = 1
 
@@ -50,7 +50,7 @@ class Ledger:
         """
         is_ours = self._check_folder(root)
         _check_distinct(self.folder, orders)
-        stale = list(pipeline.read_ahead(self._stale_files, orders))
+        stale = list(read_ahead(self._stale_files, orders))
         if any(stale):
             inputs = {_real(source) for order in orders for source in order.sources}
             for path in (path for paths in stale for path in paths if _real(path) in inputs):
@@ -60,7 +60,7 @@ class Ledger:
             write_json(self.folder / _MARKER, {"format_version": FORMAT_VERSION})
         for path in (path for paths in stale for path in paths):
             path.unlink()
-        return [i for i, files in enumerate(pipeline.read_ahead(self.missing, orders)) if files]
+        return [i for i, files in enumerate(read_ahead(self.missing, orders)) if files]
 
     def missing(self, order: Order) -> list[str]:
         return [file for file in order.files if not (self.folder / file).exists()]

@@ -13,7 +13,7 @@ from jaxtyping import Integer
 from PIL import Image
 
 from jaxseg.data.example import Schema
-from jaxseg.data.pictures import ANOMALY_COLOUR, IGNORE_COLOUR, Colours, Picture, palette
+from jaxseg.data.pictures import ANOMALY_COLOUR, IGNORE_COLOUR, Picture, palette
 from jaxseg.data.problems import blame
 from jaxseg.data.tiff import GDAL_NO_DATA
 from jaxseg.files import write_atomically
@@ -62,22 +62,20 @@ def save_prediction(
     place: Tags,
 ) -> None:
     """A palette PNG, or a TIFF that `place` puts on the ground."""
-    colours = np.full((id_count(schema) + unknown, 3), 0, np.uint8)
-    colours[id_count(schema) :], colours[list(schema.output_ids)] = ANOMALY_COLOUR, palette(schema)
+    count = id_count(schema)
+    dtype = id_type(count + unknown)
     to_ids = functools.partial(file_ids, schema=schema, unknown=unknown, no_data_as=no_data_as)
-    _save_mask(file, mask, colours, is_png, to_ids, place)
-
-
-def write_mask(path: epath.PathLike, mask: Mask, colours: Colours) -> None:
-    """Writes class ids as a palette PNG or a TIFF, by the suffix. `colours` has a row for each id.
-
-    Negative ids become no-data: 255, or 65535 in the 16-bit file that over 255 ids need.
-    """
-    dtype = id_type(len(colours))
-    ids = mask if mask.dtype == dtype else np.maximum(mask, -1, dtype=np.int32).astype(dtype)
-    buffer = io.BytesIO()
-    _save_mask(buffer, ids, colours, epath.Path(path).suffix == ".png", np.asarray, ())
-    write_atomically(path, buffer.getvalue())
+    if not is_png:
+        _save_tiff(file, mask, dtype, to_ids, place, compression="zlib")
+        return
+    size = mask.shape[0], mask.shape[1]
+    image = Image.fromarray(sheets.assemble(lambda it: to_ids(mask[it]), size, 2 * _TIFF_TILE))
+    if dtype == np.uint8:
+        colours = np.full((256, 3), IGNORE_COLOUR, np.uint8)
+        colours[:count], colours[count : count + unknown] = 0, ANOMALY_COLOUR
+        colours[list(schema.output_ids)] = palette(schema)
+        image.putpalette(colours.tobytes())
+    image.save(file, "png", compress_level=2)
 
 
 def is_like_ours(file: str) -> bool:
@@ -116,27 +114,6 @@ def write_photo(path: epath.PathLike, picture: Picture) -> None:
     buffer = io.BytesIO()
     save_photo(buffer, picture)
     write_atomically(path, buffer.getvalue())
-
-
-def _save_mask(
-    file: File,
-    mask: Plane,
-    colours: Colours,
-    is_png: bool,
-    to_ids: Callable[[Mask], Mask],
-    place: Tags,
-) -> None:
-    dtype = id_type(len(colours))
-    if not is_png:
-        _save_tiff(file, mask, dtype, to_ids, place, compression="zlib")
-        return
-    ids = np.empty(mask.shape, dtype)
-    for block in sheets.blocks(mask.shape, 2 * _TIFF_TILE):
-        ids[block] = to_ids(mask[block])
-    image = Image.fromarray(ids)
-    if dtype == np.uint8:
-        image.putpalette(colours.tobytes() + bytes(IGNORE_COLOUR) * (256 - len(colours)))
-    image.save(file, "png", compress_level=2)
 
 
 def _save_tiff(

@@ -1,23 +1,21 @@
-"""Keeping the devices busy: reading, the network and the caller's work all overlap."""
+"""Keeping the devices busy: images are gathered into batches, and those launched ahead."""
 
 import collections
 import functools
-import os
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TypeVar
+
+import jax
+
+from jaxseg import sharding
+from jaxseg.data.parallel import work_behind
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-_THREADS = min(_CORES or 1, 32)
 _MOST_BYTES_WAITING = 2**30
-
-
-def read_ahead(read: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map(read, items)` in threads, a few items ahead of the caller."""
-    return work_behind(([functools.partial(read, item)] for item in items), _THREADS + 1)
+_MOST_PIXELS_TO_OVERLAP = 1024 * 1024
 
 
 def grouped(
@@ -42,18 +40,25 @@ def grouped(
     yield from waiting.values()
 
 
-def work_behind(
-    batches: Iterable[Sequence[Callable[[], Result]]], backlog: int
-) -> Iterator[Result]:
-    """Runs jobs in threads and yields their results in order, with `backlog` batches pending."""
-    pool = ThreadPoolExecutor(_THREADS)
-    pending: collections.deque[list[Future[Result]]] = collections.deque()
-    try:
-        for jobs in batches:
-            pending.append([pool.submit(job) for job in jobs])
-            if len(pending) > backlog:
-                yield from (future.result() for future in pending.popleft())
-        while pending:
-            yield from (future.result() for future in pending.popleft())
-    finally:
-        pool.shutdown(cancel_futures=True)
+def launched(
+    launch: Callable[[Item], Result], batches: Iterable[Item], pixels: Callable[[Item], float]
+) -> Iterator[tuple[Item, Result]]:
+    """Each batch and its `launch`, in order.
+
+    One program leaves a CPU's cores partly idle, and one thread's launches run in turn, so two
+    threads launch there. A batch of many `pixels` runs alone, to spare memory.
+    """
+    # Several devices must get their programs in one order.
+    is_one_cpu = jax.local_device_count() == 1 and not sharding.on_accelerator()
+
+    def overlaps(batch: Item) -> bool:
+        return is_one_cpu and pixels(batch) <= _MOST_PIXELS_TO_OVERLAP
+
+    def finish(batch: Item) -> tuple[Item, Result]:
+        return batch, jax.block_until_ready(launch(batch))
+
+    for in_pairs, run in itertools.groupby(batches, overlaps):
+        if in_pairs:
+            yield from work_behind(([functools.partial(finish, it)] for it in run), backlog=1)
+        else:
+            yield from ((batch, launch(batch)) for batch in run)

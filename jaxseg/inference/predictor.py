@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -15,14 +16,16 @@ from flax import nnx
 from jaxseg import anomaly, data, models, postprocess, sharding
 from jaxseg.data import Example, Schema
 from jaxseg.data.formats.arrays import pixels_from
+from jaxseg.data.parallel import read_ahead, work_behind
 from jaxseg.data.pixels import Layout, conform
 from jaxseg.data.splits import ItemSplit
 from jaxseg.errors import UserError
-from jaxseg.inference import pipeline, rasters, sheets
+from jaxseg.inference import rasters, sheets
 from jaxseg.inference.canvas import Framing, Size
 from jaxseg.inference.finishing import Prediction, Request, finish_image
 from jaxseg.inference.network import Architecture, Member, Plan
 from jaxseg.inference.outputs import file_ids
+from jaxseg.inference.pipeline import grouped, launched
 from jaxseg.inference.resampling import Source
 from jaxseg.inference.settings import Settings
 from jaxseg.inference.sheets import Allocate, Block, Scene
@@ -126,7 +129,7 @@ class Predictor:
                 return error
 
         def readable() -> Iterator[_Input]:
-            for item in pipeline.read_ahead(read, numbers):
+            for item in read_ahead(read, numbers):
                 if isinstance(item, _Input):
                     yield item
                 elif on_unreadable:
@@ -145,7 +148,7 @@ class Predictor:
         name: str = "An image",
     ) -> Iterator[Result]:
         """Like `map`, for any iterable of images. Frames of one size come back in order."""
-        inputs = pipeline.read_ahead(
+        inputs = read_ahead(
             lambda it: self._prepare(it[0], *self._open(it[1], name)), enumerate(frames)
         )
         return self._run(inputs, finish, request or self.request())
@@ -286,31 +289,38 @@ class Predictor:
             size, valid = item.example.image.shape[:2], item.example.valid
             return finish(item.number, item.example, finish_image(sources, size, valid, request))
 
-        def start(batch: list[_Input]) -> list[Callable[[], Result]]:
+        def jobs(batch: list[_Input], maps: list[dict[str, Any]]) -> list[Callable[[], Result]]:
             first = batch[0]
             if not first.images:
                 prediction = self.predict_scene(Scene.of(first.example, first.is_map), request)
                 return [functools.partial(finish, first.number, first.example, prediction)]
-            maps = self._launch(batch, request)
             return [functools.partial(complete, item, maps, row) for row, item in enumerate(batch)]
 
-        batches = pipeline.grouped(
+        batches = grouped(
             inputs,
             key=lambda item: tuple(placement.program for placement in item.placements),
             size=self._batch_size,
             nbytes=lambda item: item.example.image.nbytes,
         )
-        return pipeline.work_behind(map(start, batches), BATCHES_IN_FLIGHT)
+        started = launched(functools.partial(self._launch, request), batches, self._pixels)
+        return work_behind(itertools.starmap(jobs, started), BATCHES_IN_FLIGHT)
 
-    def _launch(self, batch: list[_Input], request: Request) -> list[dict[str, Any]]:
-        size, launched = self._batch_size(batch[0]), []
+    def _pixels(self, batch: list[_Input]) -> float:
+        pairs = zip(self._teams, batch[0].placements, strict=True)
+        return max(team.pixels(it.canvas) for team, it in pairs) if batch[0].images else math.inf
+
+    def _launch(self, request: Request, batch: list[_Input]) -> list[dict[str, Any]]:
+        """Each team's maps. An image that needs tiles has none yet."""
+        if not batch[0].images:
+            return []
+        size, found = self._batch_size(batch[0]), []
         parts = zip(self._teams, batch[0].placements, self._scorers(request), strict=True)
         for index, (team, placement, scorer) in enumerate(parts):
             images = [item.images[index] for item in batch]
             outputs = placement.outputs(request.outputs)
             maps = team.launch(images, placement, size, scorer, outputs)
-            launched.append(maps if placement.frame else jax.copy_to_host_async(maps))
-        return launched
+            found.append(maps if placement.frame else jax.copy_to_host_async(maps))
+        return found
 
 
 def _no_alarm(score: str, false_alarms: float) -> anomaly.Alarm:

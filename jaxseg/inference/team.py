@@ -12,9 +12,11 @@ import numpy as np
 from jaxtyping import Num
 
 from jaxseg import anomaly, data, sharding
-from jaxseg.inference import canvas, network, pipeline, sheets, tiles
+from jaxseg.data.parallel import work_behind
+from jaxseg.inference import canvas, network, sheets, tiles
 from jaxseg.inference.canvas import Framing, Size
 from jaxseg.inference.network import Member, Plan
+from jaxseg.inference.pipeline import launched
 from jaxseg.inference.resampling import row_of, with_mask
 from jaxseg.inference.sheets import Allocate, Block, Plane, Scene
 
@@ -95,8 +97,12 @@ class Team:
         shards = self.plan.mesh.shape["batch"]
         if not sharding.on_accelerator():
             return shards
-        pixels = math.prod(shape) * len(self.plan.views) * max(self.plan.scales) ** 2
+        pixels = self.pixels(shape) * len(self.plan.views)
         return shards * int(np.clip(_ACCELERATOR_BATCH_PIXELS // pixels, 1, _LARGEST_BATCH))
+
+    def pixels(self, shape: Size) -> float:
+        """Of the largest view that a model is shown of an image."""
+        return math.prod(shape) * max(self.plan.scales) ** 2
 
     def launch(
         self,
@@ -128,34 +134,34 @@ class Team:
     ) -> dict[str, Plane]:
         """The maps of an image that needs tiles. After each, `on_tile` gets their number."""
         rows, columns = map(canvas.spans, placement.size, placement.canvas)
-        batches = self._launch_tiles(tiles.cut(read, rows, columns), placement.canvas, scorer)
-        blended = tiles.blend(pipeline.work_behind(batches, backlog=1), rows, columns)
+        run = functools.partial(self._run_tiles, placement.canvas, scorer)
+        found = tiles.sparing_blanks(run, tiles.cut(read, rows, columns))
+        blended = tiles.blend(found, rows, columns)
         planes: dict[str, Plane] = {}
 
         def decide(done: tuple[Block, tiles.Maps]) -> tuple[Block, tiles.Maps]:
             return done[0], with_mask(done[1], outputs) if "mask" in outputs else done[1]
 
         decisions = ([functools.partial(decide, done)] for done in blended)
-        for block, maps in pipeline.work_behind(decisions, BATCHES_IN_FLIGHT):
+        for block, maps in work_behind(decisions, BATCHES_IN_FLIGHT):
             sheets.store(planes, maps, block, placement.size, allocate)
             on_tile(len(rows) * len(columns))
         return planes
 
-    def _launch_tiles(
-        self, images: Iterator[Image], shape: Size, scorer: anomaly.Scorer
-    ) -> Iterator[list[Callable[[], tiles.Maps]]]:
+    def _run_tiles(
+        self, shape: Size, scorer: anomaly.Scorer, images: Iterator[Image]
+    ) -> Iterator[tiles.Maps]:
         # A quarter of the usual batch, as many images have only a few tiles.
         size = self.batch_size((2 * shape[0], 2 * shape[1]))
         placement = Placement(shape, shape, is_padded=True)
-        # Much of a satellite scene can be empty border, whose tiles all get the same answer.
-        blank: dict[bytes | None, Callable[[], tiles.Maps]] = {}
-        while batch := list(itertools.islice(images, size)):
-            colours = list(map(tiles.only_colour, batch))
-            if all(colour in blank for colour in colours):
-                yield [blank[colour] for colour in colours]
-                continue
+
+        def launch(batch: list[Image]) -> dict[str, Any]:
             maps = self.launch(batch, placement, size, scorer, ("probabilities",))
-            jax.copy_to_host_async(maps)
-            jobs: list[Any] = [functools.partial(row_of, maps, row) for row in range(len(batch))]
-            blank = {it: job for it, job in zip(colours, jobs, strict=True) if it} or blank
-            yield jobs
+            return jax.copy_to_host_async(maps)
+
+        batches = iter(lambda: list(itertools.islice(images, size)), [])
+        downloads = (
+            [functools.partial(row_of, maps, row) for row in range(len(batch))]
+            for batch, maps in launched(launch, batches, lambda _: self.pixels(shape))
+        )
+        return work_behind(downloads, backlog=1)

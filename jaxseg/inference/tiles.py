@@ -1,11 +1,13 @@
 """An image of any size, as overlapping tiles whose maps fade into each other."""
 
+import collections
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 
-from jaxseg.inference import pipeline
+from jaxseg.data.parallel import work_behind
 from jaxseg.inference.canvas import Span
 from jaxseg.inference.sheets import Block, shifted
 
@@ -30,14 +32,35 @@ def cut(
         for row in rows
         for first in range(0, len(columns), _TILES_READ_AT_ONCE)
     )
-    for tiles in pipeline.work_behind(runs, backlog=2):
+    for tiles in work_behind(runs, backlog=2):
         yield from tiles
 
 
-def only_colour(tile: np.ndarray) -> bytes | None:
-    """The one pixel that fills the tile, if one does."""
-    is_blank = (tile[0] == tile[0, 0]).all() and (tile == tile[0]).all()
-    return tile[0, 0].tobytes() if is_blank else None
+def sparing_blanks(
+    run: Callable[[Iterator[np.ndarray]], Iterable[Maps]], tiles: Iterable[np.ndarray]
+) -> Iterator[Maps]:
+    """`run(tiles)`, but a tile of one colour takes the maps of the last such, if they are alike.
+
+    Much of a satellite scene can be empty border.
+    """
+    kinds: collections.deque[Literal["full", "blank", "repeat"]] = collections.deque()
+
+    def distinct() -> Iterator[np.ndarray]:
+        last = None
+        for tile in tiles:
+            colour = _only_colour(tile)
+            kinds.append("full" if colour is None else "repeat" if colour == last else "blank")
+            last = colour or last
+            if kinds[-1] != "repeat":
+                yield tile
+
+    blank: Maps = {}
+    for maps in run(distinct()):
+        while (kind := kinds.popleft()) == "repeat":
+            yield blank
+        blank = maps if kind == "blank" else blank
+        yield maps
+    yield from [blank] * len(kinds)
 
 
 def blend(
@@ -57,6 +80,12 @@ def blend(
                 values.swapaxes(0, 1), above[place].get(name), row
             )
         yield (row.kept, column.kept), done
+
+
+def _only_colour(tile: np.ndarray) -> bytes | None:
+    """The one pixel that fills the tile, if one does."""
+    is_blank = (tile[0] == tile[0, 0]).all() and (tile == tile[0]).all()
+    return tile[0, 0].tobytes() if is_blank else None
 
 
 def _used(span: Span) -> slice:

@@ -60,6 +60,15 @@ def test_255_is_no_data_in_every_mask_once_one_holds_a_1(tmp_path):
     assert found == pytest.approx(1 - truths["1"].mean() / 2)
 
 
+def test_black_and_white_masks_miss_as_ids_do(tmp_path):
+    for name in labelled(tmp_path / "set", [0, 1, 1, 255], classes="ab"):
+        mask = RNG.choice([0, 1], (20, 30))
+        save(tmp_path / f"ids/{name}.png", mask)
+        save(tmp_path / f"white/{name}.png", 255 * mask)
+    ids, white = (jaxseg.score(tmp_path / it, tmp_path / "set") for it in ("ids", "white"))
+    assert ids == white and 0 < ids["miou"] < 1
+
+
 def test_two_files_for_one_image_are_refused(tmp_path):
     for suffix in ("png", "tif"):
         save(tmp_path / f"out/1.{suffix}", np.zeros((20, 30), np.uint8))

@@ -3,6 +3,7 @@ import math
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import cv2
@@ -15,7 +16,8 @@ import jaxseg
 from jaxseg import sharding
 from jaxseg.data import IGNORE, Example
 from jaxseg.errors import UserError
-from jaxseg.inference import Predictor, canvas, network, pipeline
+from jaxseg.inference import Predictor, canvas, network
+from jaxseg.inference.pipeline import grouped, launched
 from jaxseg.inference.sheets import Scene, Sheet
 from tests import tiny
 from tests.inference import nets
@@ -258,8 +260,15 @@ def test_a_single_logit_gives_two_classes():
     np.testing.assert_allclose(found[..., 1], 1 / (1 + np.exp(4 - image[..., 0] / 32)), atol=1e-6)
 
 
+def test_small_batches_leave_the_callers_thread_and_all_keep_their_order():
+    pixels = [9, 9, 9, 2**30, 9]
+    found = list(launched(lambda _: threading.get_ident(), range(5), pixels.__getitem__))
+    assert [batch for batch, _ in found] == [0, 1, 2, 3, 4]
+    assert [batch for batch, thread in found if thread == threading.get_ident()] == [3]
+
+
 def test_waiting_batches_are_bounded_in_bytes():
-    batches = pipeline.grouped(range(6), lambda it: it % 2, lambda _: 64, lambda _: 2**28 + 1)
+    batches = grouped(range(6), lambda it: it % 2, lambda _: 64, lambda _: 2**28 + 1)
     assert list(batches) == [[0, 2], [1, 3, 5], [4]]
 
 

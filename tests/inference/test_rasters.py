@@ -114,7 +114,7 @@ def test_blank_tiles_run_once_and_get_the_same_answer(monkeypatch):
     monkeypatch.setattr(Team, "launch", lambda *given: launches.append(1) or launch(*given))
     found = predictor.predict(image, probabilities=True).probabilities
     assert len(launches) == 8  # Of 15 tiles, four are black and five white.
-    monkeypatch.setattr("jaxseg.inference.tiles.only_colour", lambda _: None)
+    monkeypatch.setattr("jaxseg.inference.tiles._only_colour", lambda _: None)
     np.testing.assert_array_equal(found, predictor.predict(image, probabilities=True).probabilities)
 
 

@@ -69,8 +69,8 @@ def _draw(seed: int) -> tuple[Any, Any]:
 
 
 def _ours(truths: Sequence[Any], maps: Callable[[int], Any], frames: int) -> dict[str, Any]:
+    from jaxseg.data.parallel import read_ahead
     from jaxseg.evaluation.passes import Outcome, assess
-    from jaxseg.inference.pipeline import read_ahead
 
     def outcome(number: int) -> Outcome:
         mask, score = maps(number % _FRAMES)
