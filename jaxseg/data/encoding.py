@@ -2,6 +2,7 @@
 
 import html
 import io
+import zlib
 from collections.abc import Sequence
 
 import imagecodecs
@@ -74,7 +75,7 @@ def encode_mask(
         palette[:classes] = colours if len(colours) == classes else distinct_colours(classes)
         picture.putpalette(palette.tobytes())
     buffer = io.BytesIO()
-    picture.save(buffer, "png", compress_level=2)
+    picture.save(buffer, "png", compress_type=zlib.Z_RLE)  # Quickest, and smallest for masks.
     return buffer.getvalue()
 
 

@@ -13,7 +13,7 @@ from jaxseg.data.catalogue import UNSPLIT, Catalogue
 from jaxseg.data.file_items import FileItem, line_up
 from jaxseg.data.formats.folders import place_of
 from jaxseg.data.formats.listing import IMAGE_SUFFIXES, Tree, one_spelling, read_json
-from jaxseg.data.formats.shapes import Legend, item_name, label_of, make_legend
+from jaxseg.data.formats.shapes import Legend, drawn_size, item_name, label_of, make_legend
 from jaxseg.data.marks import Marks
 from jaxseg.data.pixels import Header, Window
 from jaxseg.data.problems import FileError, Problem, blame, check_size
@@ -35,10 +35,7 @@ class Annotations:
     legend: Legend
 
     def read(self, image: str, header: Header, window: Window | None = None) -> Marks:
-        size = self.size or header.size
-        if size not in (header.size, header.size[::-1]):
-            sizes = f"{size[1]}×{size[0]}, but the image is {header.size[1]}×{header.size[0]}"
-            raise FileError(self.file, f"was drawn at another size than its image: {sizes}.")
+        size = drawn_size(self.size, header, self.file)
         check_size(self.file, size)
         canvas = self.legend.canvas(size[::-1])  # COCO's runs go down the columns.
         with blame(self.file, _KIND):

@@ -17,7 +17,7 @@ from jaxseg.data.file_items import FileItem, line_up
 from jaxseg.data.formats import folders
 from jaxseg.data.formats.class_lists import find_class_list, list_above
 from jaxseg.data.formats.listing import IMAGE_SUFFIXES, Tree, read_json
-from jaxseg.data.formats.shapes import Legend, item_name, label_of, make_legend
+from jaxseg.data.formats.shapes import Legend, drawn_size, item_name, label_of, make_legend
 from jaxseg.data.marks import Marks
 from jaxseg.data.pixels import Header, Layout, Window, conform
 from jaxseg.data.problems import FileError, Problem, blame
@@ -38,10 +38,8 @@ class Shapes:
     def draw(self, content: Any, header: Header) -> Marks:
         with blame(self.file, _KIND):
             height, width = content.get("imageHeight"), content.get("imageWidth")
-            size = (int(height), int(width)) if height and width else header.size
-            if size not in (header.size, header.size[::-1]):
-                sizes = f"{width}×{height}, but the image is {header.size[1]}×{header.size[0]}"
-                raise FileError(self.file, f"was drawn at another size than its image: {sizes}.")
+            stated = (int(height), int(width)) if height and width else None
+            size = drawn_size(stated, header, self.file)
             canvas = Image.new("L" if len(self.legend.classes.names) < 256 else "I", size[::-1])
             for shape in content["shapes"]:
                 value = self.legend.value(label_of(shape["label"]), self.file)

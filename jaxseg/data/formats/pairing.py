@@ -92,7 +92,8 @@ def pair(
         if (mask := paired.get(image)) or image in lone:
             split = mask.split if mask and image.split == UNSPLIT else image.split
             name = f"{image.group}/{image.stem}" if image.group else image.stem
-            splits[split].append(FileItem(name, image.paths, mask and labels(mask.paths[0])))
+            drawn = labels(mask.paths[0]) if mask else None
+            splits[split].append(FileItem(name, image.paths, drawn))
     return Catalogue("folders", dict(splits), problems=problems)
 
 

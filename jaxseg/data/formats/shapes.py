@@ -12,6 +12,7 @@ from jaxseg.data.example import IGNORE
 from jaxseg.data.formats.folders import place_of
 from jaxseg.data.formats.listing import one_spelling
 from jaxseg.data.marks import Marks
+from jaxseg.data.pixels import Header
 from jaxseg.data.problems import MAX_CLASSES, FileError, Problem
 from jaxseg.errors import UserError
 
@@ -40,6 +41,15 @@ class Legend:
     def marks(self, canvas: np.ndarray) -> Marks:
         keys = np.arange(len(self.classes.names) + 1)
         return Marks(np.ascontiguousarray(canvas, np.min_scalar_type(keys[-1])), keys)
+
+
+def drawn_size(stated: tuple[int, int] | None, header: Header, file: str) -> tuple[int, int]:
+    """The height and width that shapes were drawn at: the image's, before or after EXIF's turn."""
+    height, width = size = stated or header.size
+    if size not in (header.size, header.size[::-1]):
+        sizes = f"{width}×{height}, but the image is {header.size[1]}×{header.size[0]}"
+        raise FileError(file, f"was drawn at another size than its image: {sizes}.")
+    return size
 
 
 def label_of(value: object) -> str:
