@@ -16,4 +16,4 @@ def timed(_: Workload, command: list[str], folder: Path) -> dict[str, Any]:
     if done.returncode:
         raise RuntimeError(done.stderr)
     peak = 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-    return {"seconds": seconds, "bytes": peak, "printed": done.stdout}
+    return {"seconds": seconds, "gigabytes": peak / 1e9, "printed": done.stdout}

@@ -3,6 +3,7 @@
 It imports nothing of jaxseg's or the benchmark's, and does not compile, since its start counts.
 """
 
+import contextlib
 import itertools
 import json
 import os
@@ -41,7 +42,8 @@ def batches(read: Callable, keys: Sequence) -> torch.utils.data.DataLoader:
 
 
 def load(folder: str | Path) -> torch.nn.Module:
-    model = smp.from_pretrained(str(folder)).eval()
+    with contextlib.redirect_stdout(sys.stderr):
+        model = smp.from_pretrained(str(folder)).eval()
     return model.to(DEVICE, DTYPE, memory_format=torch.channels_last)
 
 
