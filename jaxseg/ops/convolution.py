@@ -1,14 +1,17 @@
 """Convolutions: their plain forms, and which form a CPU takes in their place."""
 
+import functools
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxseg.ops.backend import Form, lower, on_several_devices, row_shards, suits_cpu_forms
 from jaxseg.ops.cpu import depthwise, narrow, products, thin, winograd
-from jaxseg.ops.cpu.gathering import Links, group, window_links
+from jaxseg.ops.cpu.gathering import Links, group, materialize, window_links
+from jaxseg.ops.cpu.threads import on_all_cores
 from jaxseg.ops.groups import merge_groups
 from jaxseg.ops.resizing import nearest_indices, resize
 from jaxseg.ops.windows import LAYOUT, Images, Kernel, Padding, Window, make_window, shift_rows
@@ -80,6 +83,14 @@ def _conv(window: Window, x: Images, kernel: Kernel) -> Images:
     )
 
 
+def _conv_on_all_cores(window: Window, x: Images, kernel: Kernel) -> Images:
+    return materialize(on_all_cores(_conv(window, x, kernel), kernel))
+
+
+def _conv_backward(window: Window, x: Images, kernel: Kernel, dy: Images) -> tuple[Images, Kernel]:
+    return jax.vjp(functools.partial(_conv, window), x, kernel)[1](dy)
+
+
 def _conv_by_rows(window: Window, x: Images, kernel: Kernel) -> Images:
     """XLA gathers a split image whole when a dilated window reaches past a device's neighbours."""
     one_row = make_window(kernel[:1].shape, 1, window.dilation)
@@ -131,7 +142,9 @@ def _dense_form(window: Window, x: Images, kernel: Kernel) -> Form | None:
     if pixels <= FEW_PIXELS and kernel.size >= 8 * SMALL:
         return UNFOLDED
     taps_per_pixel = np.prod(window.size) / window.stride**2
-    return DENSE if large and taps_per_pixel * inputs <= 16 * outputs and outputs > 32 else None
+    if large and taps_per_pixel * inputs <= 16 * outputs and outputs > 32:
+        return DENSE
+    return DIRECT if large else None
 
 
 def _transposed_links(window: Window, x: Images, kernel: Kernel) -> tuple[Links, Links]:
@@ -160,7 +173,8 @@ def _scattering(links: Callable[..., tuple[Links, Links]]) -> Form:
 
 
 POINTWISE = Form(products.pointwise, products.pointwise_backward)
-DENSE = Form(_conv, products.dense_backward)
+DIRECT = Form(_conv_on_all_cores, _conv_backward)
+DENSE = Form(_conv_on_all_cores, products.dense_backward)
 UNFOLDED = Form(products.dense, products.dense_backward)
 GROUPED = Form(products.grouped, products.grouped_backward)
 NARROW = Form(narrow.conv, narrow.conv_backward)

@@ -33,6 +33,7 @@ def torch_conv(x, kernel, stride=1, dilation=1, groups=1, padding=None):
         ("POINTWISE", (2, 7, 10, 5), (1, 1, 5, 12), {"stride": 2}),
         ("DENSE", (2, 37, 30, 6), (3, 3, 6, 40), {"stride": 2}),
         ("DENSE", (1, 53, 41, 3), (7, 7, 3, 40), {"stride": 2}),
+        ("DIRECT", (2, 37, 30, 3), (3, 3, 3, 32), {"stride": 2}),
         ("UNFOLDED", (1, 13, 11, 3), (4, 4, 3, 40), {"stride": 4, "padding": ((0, 0), (0, 0))}),
         ("UNFOLDED", (2, 2, 3, 40), (3, 3, 40, 48), {}),
         ("THIN", (2, 7, 12, 16), (3, 3, 16, 2), {}),

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxseg.ops.windows import Images, Window
@@ -103,16 +102,6 @@ def collect(taps: Taps, rows: Links, columns: Links) -> Images:
     row_offsets = [((y * width * tall + i) * wide)[:, None] for y, i in rows.by_pixel()]
     column_offsets = [(x * tall * wide + j)[None] for x, j in columns.by_pixel()]
     return add(_pick(taps, *pair) for pair in itertools.product(row_offsets, column_offsets))
-
-
-def over_pixels(
-    left: Float[Array, "*stack pixels a"], right: Float[Array, "*stack pixels b"]
-) -> Float[Array, "*stack a b"]:
-    """The product that sums over pixels, as a kernel's gradient does."""
-    if left.size > right.size:  # Transposing costs time, so the smaller one goes first.
-        return lax.optimization_barrier(over_pixels(right, left)).mT
-    # XLA's library for a transposed side is slow on few channels. A copy gets the other one.
-    return (materialize(left.mT) if left.shape[-1] <= 64 else left.mT) @ right
 
 
 def add(terms: Iterator[Array]) -> Array:

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from jaxseg.ops.cpu.gathering import Links, collect, materialize, over_pixels, spread, window_links
+from jaxseg.ops.cpu.gathering import Links, collect, materialize, spread, window_links
+from jaxseg.ops.cpu.threads import stacked_product
 from jaxseg.ops.groups import merge_groups
 from jaxseg.ops.windows import Images, Kernel, Window
 
@@ -25,7 +26,7 @@ def pointwise_backward(
 ) -> tuple[Images, Kernel]:
     dx = (_matrix(dy) @ kernel[0, 0].T).reshape(*dy.shape[:3], 1, 1, -1)
     dx = collect(dx, *window_links(window, x.shape)) if window.stride > 1 else dx.reshape(x.shape)
-    return dx, over_pixels(_matrix(_strided(window, x)), _matrix(dy)).reshape(kernel.shape)
+    return dx, _over_pixels(_strided(window, x), dy).reshape(kernel.shape)
 
 
 def dense(window: Window, x: Images, kernel: Kernel) -> Images:
@@ -37,7 +38,7 @@ def dense_backward(window: Window, x: Images, kernel: Kernel, dy: Images) -> tup
     links = window_links(window, x.shape)
     taps = materialize(spread(materialize(x), *links))
     dtaps = (_matrix(dy) @ _matrix(kernel).T).reshape(taps.shape)
-    return collect(dtaps, *links), over_pixels(_matrix(taps), _matrix(dy)).reshape(kernel.shape)
+    return collect(dtaps, *links), (_matrix(taps).T @ _matrix(dy)).reshape(kernel.shape)
 
 
 def scatter(rows: Links, columns: Links, x: Images, kernel: Kernel) -> Images:
@@ -50,14 +51,14 @@ def scatter_backward(
     rows: Links, columns: Links, x: Images, kernel: Kernel, dy: Images
 ) -> tuple[Images, Kernel]:
     taps = _matrix(materialize(spread(materialize(dy), rows, columns)))
-    dkernel = over_pixels(_matrix(x), taps).reshape(x.shape[3], *kernel.shape[:2], -1)
+    dkernel = (_matrix(x).T @ taps).reshape(x.shape[3], *kernel.shape[:2], -1)
     return (taps @ _by_input(kernel).T).reshape(x.shape), materialize(jnp.moveaxis(dkernel, 0, 2))
 
 
 def grouped(window: Window, x: Images, kernel: Kernel) -> Images:
     blocks = _to_blocks(kernel, x.shape[3])
     taps = _group_taps(window, x, len(blocks))
-    y = (jax.vmap(_matrix)(taps) @ blocks).reshape(*taps.shape[:4], -1)
+    y = stacked_product(jax.vmap(_matrix)(taps), blocks).reshape(*taps.shape[:4], -1)
     return materialize(jnp.moveaxis(y, 0, 3)).reshape(*y.shape[1:4], -1)
 
 
@@ -67,14 +68,21 @@ def grouped_backward(
     blocks, to_kernel = jax.vjp(lambda kernel: _to_blocks(kernel, x.shape[3]), kernel)
     dy = jax.vmap(_matrix)(_by_group(dy, len(blocks)))
     taps, links = _group_taps(window, x, len(blocks)), window_links(window, x.shape)
-    dtaps = jnp.einsum("gpo,gto->gpt", dy, blocks).reshape(taps.shape)
+    dtaps = stacked_product(dy, blocks, "gpo,gto->gpt").reshape(taps.shape)
     dx = materialize(jax.vmap(lambda taps: collect(taps, *links), out_axes=3)(dtaps))
-    return dx.reshape(x.shape), to_kernel(over_pixels(jax.vmap(_matrix)(taps), dy))[0]
+    dblocks = jnp.einsum("gpo,gpt->got", dy, jax.vmap(_matrix)(taps))
+    return dx.reshape(x.shape), to_kernel(lax.optimization_barrier(dblocks).swapaxes(1, 2))[0]
 
 
 def _matrix(x: Array) -> Array:
     """One row for each pixel. Left to flatten a product's axes itself, XLA transposes them."""
     return x.reshape(math.prod(x.shape[:3]), -1)
+
+
+def _over_pixels(x: Images, dy: Images) -> Array:
+    if x.size <= dy.size:  # Transposing costs time, so the smaller one goes first.
+        return _matrix(x).T @ _matrix(dy)
+    return lax.optimization_barrier(_matrix(dy).T @ _matrix(x)).T
 
 
 def _strided(window: Window, x: Images) -> Images:

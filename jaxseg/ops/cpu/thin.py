@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from jaxseg.ops.cpu.gathering import materialize, over_pixels, spread, window_links
+from jaxseg.ops.cpu.gathering import materialize, spread, window_links
+from jaxseg.ops.cpu.threads import on_all_cores
 from jaxseg.ops.windows import LAYOUT, Images, Kernel, Window, make_window
 
 LANES = 32
@@ -19,11 +20,13 @@ BAND = 16
 
 
 def conv(window: Window, x: Images, kernel: Kernel) -> Images:
+    outputs = kernel.shape[3]
+    # Zeros up to a power of two cost less than a register that is partly filled.
+    kernel = jnp.pad(kernel, (*[(0, 0)] * 3, (0, 2 ** (outputs - 1).bit_length() - outputs)))
     run = _run(x, kernel)
-    y = lax.conv_general_dilated(
-        x, _widen(kernel, run), (1, run), window.padding, None, None, LAYOUT
-    )
-    return y.reshape(*x.shape[:3], -1)
+    wide = _widen(kernel, run)
+    y = lax.conv_general_dilated(x, wide, (1, run), window.padding, None, None, LAYOUT)
+    return materialize(on_all_cores(y, wide)).reshape(*x.shape[:3], -1)[..., :outputs]
 
 
 def conv_backward(window: Window, x: Images, kernel: Kernel, dy: Images) -> tuple[Images, Kernel]:
@@ -44,11 +47,11 @@ def conv_backward(window: Window, x: Images, kernel: Kernel, dy: Images) -> tupl
         taps = materialize(spread(seen, rows, columns)).reshape(-1, len(matrix))
         part = lax.dynamic_slice_in_dim(x, top, band, 1)
         dx = lax.dynamic_update_slice_in_dim(dx, (taps @ matrix).reshape(part.shape), top, 1)
-        return dx, dmatrix + over_pixels(taps, part.reshape(len(taps), -1))
+        return dx, dmatrix + part.reshape(len(taps), -1).T @ taps
 
-    start = jnp.zeros_like(x), jnp.zeros_like(matrix)
+    start = jnp.zeros_like(x), jnp.zeros_like(matrix.T)
     dx, dmatrix = lax.fori_loop(0, x.shape[1] // band, add_band, start)
-    return dx, to_flipped(dmatrix.reshape(wide.shape))[0][::-1, ::-1].swapaxes(2, 3)
+    return dx, to_flipped(dmatrix.T.reshape(wide.shape))[0][::-1, ::-1].swapaxes(2, 3)
 
 
 def _run(x: Images, kernel: Kernel) -> int:

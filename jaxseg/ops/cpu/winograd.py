@@ -10,7 +10,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxseg.ops.cpu.gathering import add, materialize, over_pixels
+from jaxseg.ops.cpu.gathering import add, materialize
+from jaxseg.ops.cpu.threads import stacked_product
 from jaxseg.ops.windows import Images, Kernel, Window
 
 TILE, PATCH = 4, 6
@@ -30,7 +31,7 @@ FROM_PATCH = np.linalg.inv(_evaluation(PATCH)).T.round(12)
 
 def conv(window: Window, x: Images, kernel: Kernel) -> Images:
     phases = _to_phases(x, window.dilation)
-    points = _patch_points(phases) @ _kernel_points(kernel, FROM_KERNEL)
+    points = stacked_product(_patch_points(phases), _kernel_points(kernel, FROM_KERNEL))
     return _from_phases(_to_image(points, phases.shape), x.shape, window.dilation)
 
 
@@ -38,8 +39,8 @@ def conv_backward(window: Window, x: Images, kernel: Kernel, dy: Images) -> tupl
     """Both gradients are convolutions of `dy`, so they share its transform."""
     phases, flipped = _to_phases(x, window.dilation), FROM_KERNEL[:, ::-1]
     patches = _patch_points(_to_phases(dy, window.dilation))
-    dx = jnp.einsum("pto,pco->ptc", patches, _kernel_points(kernel, flipped))
-    dpoints = over_pixels(_tile_points(phases), patches)
+    dx = stacked_product(patches, _kernel_points(kernel, flipped), "pto,pco->ptc")
+    dpoints = jnp.einsum("ptc,pto->pco", _tile_points(phases), patches)
     dkernel = jnp.tensordot(np.kron(flipped, flipped).T.astype(x.dtype), dpoints, 1)
     dx = _from_phases(_to_image(dx, phases.shape), x.shape, window.dilation)
     return dx, dkernel.reshape(kernel.shape)
