@@ -1,6 +1,6 @@
 """Segmentation networks in Flax NNX, and their pretrained weights."""
 
-from jaxseg.models.arrays import load_arrays, to_arrays
+from jaxseg.models.arrays import drop_arrays, load_arrays, to_arrays
 from jaxseg.models.building import build, build_encoder, from_config, resolve
 from jaxseg.models.catalogue import Weights
 from jaxseg.models.decoders.base import Decoder
@@ -16,6 +16,7 @@ __all__ = [
     "Weights",
     "build",
     "build_encoder",
+    "drop_arrays",
     "fold_batch_norm",
     "from_config",
     "load_arrays",

@@ -41,6 +41,13 @@ def load_arrays(module: nnx.Module, arrays: Mapping[str, Any], source: str = "Th
         variable.set_value(jax.device_put(np.asarray(arrays[path], variable.get_value().dtype)))
 
 
+def drop_arrays(module: nnx.Module) -> None:
+    """Keeps only each variable's shape and type, until `load_arrays` fills it again."""
+    for variable in variables(module).values():
+        value = variable.get_value()
+        variable.set_value(jax.ShapeDtypeStruct(value.shape, value.dtype))
+
+
 def check_shapes(
     expected: Mapping[str, tuple[int, ...]], found: Mapping[str, tuple[int, ...]], source: str
 ) -> None:

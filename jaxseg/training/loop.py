@@ -62,6 +62,7 @@ class Trainer:
         ]
         self._rates = learning_rates(train, train.steps, len(data.train) / train.batch_size)
         self._step = self._compile(make_step(model, train, mesh))
+        models.drop_arrays(model)  # The state has its own copy.
         self._batches.keep_on_devices(memory.device_data_bytes(train, self._step))
         self._stop = StopRequest()
         self.best_validation: Evaluation | None = None
