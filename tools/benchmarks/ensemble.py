@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.timing import Options, Row
-from benchmarks.workloads import HEADLINE, floor_seconds, run, select, write_pairs
+from benchmarks.workloads import HEADLINE, floor_seconds, race, select, write_pairs
 
 _VIEWS = 4
 
@@ -18,13 +18,11 @@ def rows(options: Options) -> Iterator[Row]:
     count = 32 * first.batch if first.gpu else first.batch
     with tempfile.TemporaryDirectory() as folder:
         files = _write_inputs(Path(folder), first.side, count)
-        ours = run("ours.ensemble", first, members, files)
-        peer = run("peer.ensemble", first, members, files)
+        rounds = race(first, ("ours.ensemble", members, files), ("peer.ensemble", members, files))
+    ours, peer = (1e3 * seconds / count for seconds in rounds)
     floor = _VIEWS * sum(floor_seconds(member)["image"] for member in members)
     work = f"{len(members)} UNets with flips, file to mask"
-    for tta, seconds in peer.items():
-        peer_name = f"{first.peer_name}, ttach {tta}"
-        yield Row(work, 1e3 * ours / count, 1e3 * seconds / count, peer_name, 1e3 * floor, "ms")
+    yield Row(work, ours, peer, f"{first.peer_name}, ttach", 1e3 * floor, "ms")
 
 
 def _write_inputs(folder: Path, side: int, count: int) -> Path:

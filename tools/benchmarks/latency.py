@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from benchmarks.timing import Options, Row
-from benchmarks.workloads import HEADLINE, Workload, floor_seconds, run, select
+from benchmarks.workloads import HEADLINE, Workload, floor_seconds, race, select
 
 
 def rows(options: Options) -> Iterator[Row]:
@@ -11,6 +11,6 @@ def rows(options: Options) -> Iterator[Row]:
 
 
 def latency_row(workload: Workload) -> Row:
-    ours, peer = (1e3 * run(f"{side}.predict", workload) for side in ("ours", "peer"))
+    ours, peer = (1e3 * it for it in race(workload, ("ours.predict",), ("peer.predict",)))
     floor = 1e3 * floor_seconds(workload)["image"]
     return Row(f"One image, {workload}", ours, peer, workload.peer_name, floor, "ms")

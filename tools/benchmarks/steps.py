@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.timing import Options, Row
-from benchmarks.workloads import HEADLINE, Workload, floor_seconds, run, select, write_pairs
+from benchmarks.workloads import HEADLINE, Workload, floor_seconds, race, select, write_pairs
 
 
 def rows(options: Options) -> Iterator[Row]:
@@ -15,9 +15,9 @@ def rows(options: Options) -> Iterator[Row]:
 
 def step_rows(workload: Workload) -> tuple[Row, Row]:
     with tempfile.TemporaryDirectory() as folder:
-        ours = run("ours.train", workload, write_pairs(Path(folder), workload.side, workload.side))
-    peer, name = run("peer.train", workload, None), workload.peer_name
-    floor = floor_seconds(workload)["step"]
+        data = write_pairs(Path(folder), workload.side, workload.side)
+        ours, peer = race(workload, ("ours.train", data), ("peer.train", None))
+    name, floor = workload.peer_name, floor_seconds(workload)["step"]
     return (
         Row(f"Train step, {workload}", ours["seconds"], peer["seconds"], name, floor),
         Row(f"Peak memory, {workload}", ours["bytes"] / 1e9, peer["bytes"] / 1e9, name, unit="GB"),

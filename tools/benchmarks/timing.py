@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from benchmarks.turns import pass_turn
+
 
 @dataclass(frozen=True)
 class Row:
@@ -27,10 +29,14 @@ class Options:
     cpu: bool = False
 
 
-def median_seconds(work: Callable[[], object], rounds: int = 5) -> float:
+def median_seconds(work: Callable[[], object], rounds: int = 5, calls: int = 1) -> float:
     """Times `work`, which must wait for its result, after one call to warm it up."""
     work()
-    return statistics.median(seconds(work) for _ in range(rounds))
+    timed = []
+    for _ in range(rounds):
+        pass_turn()
+        timed += [seconds(work) for _ in range(calls)]
+    return statistics.median(timed)
 
 
 def seconds(work: Callable[[], object]) -> float:

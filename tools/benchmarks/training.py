@@ -6,7 +6,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.timing import Options, Row
-from benchmarks.workloads import DEEPLAB, UNET, Workload, floor_seconds, run, select, write_pairs
+from benchmarks.workloads import (
+    DEEPLAB,
+    UNET,
+    Workload,
+    floor_seconds,
+    race,
+    run,
+    select,
+    write_pairs,
+)
 
 SIDES = ("ours", "peer")
 
@@ -26,7 +35,7 @@ def _rows(workload: Workload, data: Path, cache: Path) -> Iterator[Row]:
     name = workload.peer_name
     for state in ("cold", "warm"):
         yield Row(f"First step, {state} cache, {workload}", *map(start_up, SIDES), name)
-    ours, peer = (run(f"{side}.train", workload, data, cache=cache) for side in SIDES)
+    ours, peer = race(workload, ("ours.train", data), ("peer.train", data), cache=cache)
     floor = floor_seconds(workload)["step"]
     yield Row(f"Step from files, {workload}", ours["seconds"], peer["seconds"], name, floor)
     waiting = 100 * ours["waiting"], 100 * peer["waiting"]

@@ -2,21 +2,19 @@
 
 import dataclasses
 import functools
-import importlib
-import multiprocessing
 import os
 import re
 import shutil
 from collections.abc import Iterable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from benchmarks.timing import Options
+from benchmarks.turns import Call, take_turns
 
 CLASSES = 13
 SCALE = (0.5, 2.0)
-ROUNDS = 5
+ROUNDS = 9
 FILES = 32
 
 
@@ -74,26 +72,40 @@ def select(workloads: Iterable[Workload], options: Options) -> list[Workload]:
 
 
 def run(job: str, workload: Workload, *arguments: Any, cache: Path | None = None) -> Any:
-    """Calls `job`, such as "peer.step", in a new process, which compiles into `cache` if given."""
+    """Calls `job`, such as "peer.train", in a new process, which compiles into `cache` if given."""
+    return race(workload, (job, *arguments), cache=cache)[0]
+
+
+def race(workload: Workload, *calls: Call, cache: Path | None = None) -> list[Any]:
+    """As `run`, for several jobs. On a CPU their rounds alternate; a GPU is theirs in turn."""
+    calls = tuple((job, workload, *arguments) for job, *arguments in calls)
+    environment = _environment(workload.gpu, cache)
+    if workload.gpu:
+        return [take_turns([call], environment)[0] for call in calls]
+    return take_turns(calls, environment)
+
+
+def _environment(gpu: bool, cache: Path | None = None) -> dict[str, str]:
     # One GPU, since the peer uses no more.
-    environment = {"JAX_PLATFORMS": "cuda" if workload.gpu else "cpu"}
+    environment = {"JAX_PLATFORMS": "cuda" if gpu else "cpu", "TQDM_DISABLE": "1"}
     environment["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     if cache:
         environment |= dict.fromkeys(("XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR"), str(cache))
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_call, job, environment, workload, *arguments).result()
-
-
-def _call(job: str, environment: dict[str, str], *arguments: Any) -> Any:
-    os.environ.update(environment)
-    side, name = job.split(".")
-    return getattr(importlib.import_module(f"benchmarks.sides.{side}"), name)(*arguments)
+    return environment
 
 
 @functools.cache
 def floor_seconds(workload: Workload) -> dict[str, float]:
     """The least time for a train "step" and for predicting one "image"."""
-    return run("floor.seconds", workload)
+    flop_rate, bandwidth = rates(workload.gpu)
+    work = run("floor.work", workload).items()
+    return {name: max(flops / flop_rate, moved / bandwidth) for name, (flops, moved) in work}
+
+
+@functools.cache
+def rates(gpu: bool) -> tuple[float, float]:
+    """This machine's FLOPs and bytes a second."""
+    return take_turns([("floor.rates", gpu)], _environment(gpu))[0]
 
 
 def peak_resident_bytes() -> int:

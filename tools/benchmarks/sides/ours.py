@@ -4,23 +4,35 @@ import json
 import statistics
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
 
 import jaxseg
 from benchmarks.timing import median_seconds
+from benchmarks.turns import pass_turn
 from benchmarks.workloads import CLASSES, ROUNDS, SCALE, Workload, peak_resident_bytes
 from jaxseg import models
 from jaxseg.config import AugmentConfig, Config, DataConfig, ModelConfig, TrainConfig
 from jaxseg.data import Schema
 from jaxseg.inference import predict_with
 from jaxseg.ops.runtime import start_runtime
+from jaxseg.training.monitor import Monitor
 
 
 def train(workload: Workload, data: Path) -> dict[str, float]:
     """Seconds a step, the share of them spent waiting for input, and peak bytes."""
-    with tempfile.TemporaryDirectory() as folder:
+    restart_clock = Monitor.restart_clock
+
+    def between_rounds(monitor: Monitor) -> None:
+        pass_turn()
+        restart_clock(monitor)
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.object(Monitor, "restart_clock", between_rounds),
+    ):
         log = _train(workload, data, folder, (ROUNDS + 2) * workload.steps_per_round)
         lines = [json.loads(line) for line in log.read_text().splitlines()]
     # The first round warms up, and the last drains the queue of steps.
@@ -45,7 +57,7 @@ def predict(workload: Workload) -> float:
     image = np.random.default_rng(0).integers(0, 256, (workload.side, workload.side, 3), np.uint8)
     with tempfile.TemporaryDirectory() as folder:
         predictor = jaxseg.load(_untrained_run(workload, folder))
-        return median_seconds(lambda: predictor(image), 10 * workload.steps_per_round)
+        return median_seconds(lambda: predictor(image), 2 * ROUNDS, 3 * workload.steps_per_round)
 
 
 def ensemble(_: Workload, members: list[Workload], files: Path) -> float:
@@ -58,7 +70,7 @@ def ensemble(_: Workload, members: list[Workload], files: Path) -> float:
         def one_round() -> None:
             predict_with(predictor, input=files, out=tempfile.mkdtemp(dir=folder), overlays=False)
 
-        return median_seconds(one_round, 3)
+        return median_seconds(one_round, ROUNDS)
 
 
 def _untrained_run(workload: Workload, folder: str) -> jaxseg.Run:

@@ -105,11 +105,10 @@ def predict(workload: Workload) -> float:
         torch.compiler.cudagraph_mark_step_begin()
         return label(image.to(_device(workload))).cpu().numpy()
 
-    return median_seconds(mask, 10 * workload.steps_per_round)
+    return median_seconds(mask, 2 * ROUNDS, 3 * workload.steps_per_round)
 
 
-def ensemble(workload: Workload, members: list[Workload], files: Path) -> dict[str, float]:
-    """As `ours.ensemble`, for each of two TTA modes."""
+def ensemble(workload: Workload, members: list[Workload], files: Path) -> float:
     dtype = torch.bfloat16 if workload.gpu else torch.float32
     networks = [_placed(member).to(dtype).eval() for member in members]
 
@@ -132,8 +131,9 @@ def ensemble(workload: Workload, members: list[Workload], files: Path) -> dict[s
         return chances.clone() if workload.gpu else chances  # A CUDA graph reuses its output.
 
     @torch.inference_mode()
-    def one_round(*flips: Any) -> None:
-        model = ttach.SegmentationTTAWrapper(one_view, ttach.Compose(list(flips)))
+    def one_round() -> None:
+        flips = ttach.Compose([ttach.HorizontalFlip(), ttach.VerticalFlip()])
+        model = ttach.SegmentationTTAWrapper(one_view, flips)
         with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as writers:
             for names, images in loader:
                 shown = _normalised(images.to(_device(workload), non_blocking=True)).to(dtype)
@@ -141,11 +141,7 @@ def ensemble(workload: Workload, members: list[Workload], files: Path) -> dict[s
                 for name, mask in zip(names, masks, strict=True):
                     writers.submit(cv2.imwrite, f"{folder}/{name}", mask)
 
-    across, down = ttach.HorizontalFlip(), ttach.VerticalFlip()
-    return {
-        "flips": median_seconds(lambda: one_round(across, down), 3),
-        "hflip": median_seconds(lambda: one_round(across), 3),
-    }
+    return median_seconds(one_round, ROUNDS)
 
 
 def _trainer(workload: Workload) -> tuple[Callable[[Tensor, Tensor], Tensor], Callable[[], None]]:
