@@ -14,7 +14,7 @@ from benchmarks.turns import Call, take_turns
 
 CLASSES = 13
 SCALE = (0.5, 2.0)
-ROUNDS = 9
+ROUNDS = 7
 FILES = 32
 
 
