@@ -15,6 +15,7 @@ from jaxseg.config import Config
 from jaxseg.config.hardware import Chip, parse_slice
 from jaxseg.errors import UserError
 from jaxseg.models.arrays import variables
+from jaxseg.models.listing import count_parameters
 from jaxseg.training import defaults
 
 _MATRIX_USE = 0.4
@@ -43,11 +44,7 @@ def plan(config: Config, slice: str, *, classes: int = 20, bands: int = 3) -> di
     assert train.batch_size and train.crop
     classes = 2 if config.model.single_logit else classes
     model = models.from_config(config.model, classes, bands, dtype=jnp.bfloat16, abstract=True)
-    parameters = sum(
-        math.prod(it.get_value().shape)
-        for it in variables(model).values()
-        if isinstance(it, nnx.Param)
-    )
+    parameters = count_parameters(model)
     image = _count_one_image(model, train.crop, bands)
     images, width = train.batch_size / devices, 4 if train.precision == "float32" else 2
     copies = 2 + (1 if train.optimizer == "sgd" else 2)  # Weights, gradients and moments.
