@@ -28,8 +28,9 @@ def main() -> None:
     parser.add_argument("--only", default="", help="a pattern for the networks, such as resnet34")
     parser.add_argument("--compile", action="store_true", help="torch.compile on the CPU too")
     parser.add_argument("--cpu", action="store_true", help="time networks on the CPU despite a GPU")
+    parser.add_argument("--side", type=int, help="of the networks' images, a multiple of 32")
     args = parser.parse_args()
-    options = Options(args.only, args.compile, args.cpu)
+    options = Options(args.only, args.compile, args.cpu, args.side)
     print("| Work | jaxseg | Peer | Peer's figure | Ratio | Floor |\n|---|---|---|---|---|---|")
     for feature in args.features:
         rows = importlib.import_module(f"benchmarks.{feature}").rows

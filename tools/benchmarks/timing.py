@@ -27,6 +27,7 @@ class Options:
     only: str = ""
     compile: bool = False
     cpu: bool = False
+    side: int | None = None
 
 
 def median_seconds(work: Callable[[], object], rounds: int = 5, calls: int = 1) -> float:

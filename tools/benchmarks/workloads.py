@@ -26,6 +26,7 @@ class Workload:
     """smp's own name for the encoder. Without one, the peer is the model that `export` writes."""
     gpu: bool = False
     compile: bool = False
+    side: int = 256
 
     def __str__(self) -> str:
         return f"{self.decoder} on {self.encoder}"
@@ -37,10 +38,6 @@ class Workload:
     @property
     def batch(self) -> int:
         return 16 if self.gpu else 4
-
-    @property
-    def side(self) -> int:
-        return 512 if self.gpu else 256
 
     @property
     def steps_per_round(self) -> int:
@@ -64,8 +61,9 @@ HEADLINE = (
 def select(workloads: Iterable[Workload], options: Options) -> list[Workload]:
     """Those that `--only` names, sized for this machine."""
     gpu = not options.cpu and shutil.which("nvidia-smi") is not None
+    side = options.side or (512 if gpu else 256)
     return [
-        dataclasses.replace(workload, gpu=gpu, compile=gpu or options.compile)
+        dataclasses.replace(workload, gpu=gpu, compile=gpu or options.compile, side=side)
         for workload in workloads
         if re.search(options.only, str(workload))
     ]
