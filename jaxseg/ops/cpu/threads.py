@@ -17,7 +17,7 @@ def on_all_cores(product: Array, weights: Array) -> Array:
     """
     if jax.__version_info__ >= (0, 11):
         return product
-    return product + (0 * jnp.resize(weights.ravel()[:_LEAST_SUM], _LEAST_SUM)).sum()
+    return product + (0 * jnp.resize(weights.ravel()[:_LEAST_SUM], (_LEAST_SUM,))).sum()
 
 
 def stacked_product(left: Array, weights: Array, axes: str = "sij,sjk->sik") -> Array:
