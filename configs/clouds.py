@@ -2,7 +2,8 @@
 
     jaxseg clean --config clouds --data DIR --out cleaned
     jaxseg train --config clouds --data cleaned/data
-    jaxseg predict runs/clouds --input DIR/test_features --out submission --tta flips --no-overlays
+    jaxseg predict runs/clouds --input DIR/test_features --out submission --tta flips \\
+        --no-data-as 0 --no-overlays
 
 The competition's winner had a cloud IoU of 0.8974. No figure on the full set has been measured with
 jaxseg. Sized for an accelerator.
