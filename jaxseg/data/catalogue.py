@@ -103,6 +103,8 @@ class Catalogue:
     problems: list[Problem] = field(default_factory=list)
     advice: str = "Point at them with --config.data.images=FOLDER --config.data.masks=FOLDER."
     """What to do if no labels were found."""
+    has_loose_lists: bool = False
+    """Whether a split's list spells a name unlike its file. Version 0.1.0 may train on those."""
 
     def labelled(self, *splits: str) -> list[Item]:
         return [item for item in self.items(*splits) if item.label_file is not None]

@@ -173,9 +173,11 @@ def _picture_values(picture: Image.Image, stream: IO[bytes]) -> np.ndarray:
     if is_plain and picture.format in _QUICK_DECODERS:
         decode, ending = _QUICK_DECODERS[picture.format]
         stream.seek(0)
-        # Pillow judges any other file: libjpeg would fill the rest of a truncated one with grey.
+        # Pillow judges a flawed file: libjpeg would fill the rest of a truncated one with grey,
+        # and libpng refuses whole pixels for a wrong checksum.
         if (content := stream.read()).endswith(ending):
-            return decode(content)
+            with contextlib.suppress(RuntimeError, ValueError):
+                return decode(content)
     if picture.mode in ("P", "PA", "CMYK", "YCbCr"):
         picture.info.pop("transparency", None)
         picture = picture.convert("RGB")

@@ -55,9 +55,9 @@ def open_for_evaluation(
     catalogue = open_catalogue(config, source)
     asked = {"val": "validation"}.get(split or "", split or config.split)
     name, items = _choose(catalogue, asked, config)
-    exclude = frozenset(
-        trained_on if name == "validation" or (asked, name) == ("auto", UNSPLIT) else ()
-    )
+    must_be_new = name == "validation" or (asked, name) == ("auto", UNSPLIT)
+    must_be_new |= name == "test" and catalogue.has_loose_lists
+    exclude = frozenset(trained_on if must_be_new else ())
     reader = Reader.of(config)
     if schema is not None:
         reader = replace(reader, layout=Layout(tuple(schema.bands), schema.dtype))

@@ -118,7 +118,7 @@ def _tables(config: DataConfig, column: str) -> dict[str, Rows]:
 
 def _read_table(file: str, column: str) -> Rows:
     """Its header is the first line that has `column`, in any letter case, or else the first."""
-    lines = [one_spelling(line) for line in read_lines(file) if line.strip(",;\t ")]
+    lines = [line for line in read_lines(file) if line.strip(",;\t ")]
     if not lines:
         return []
     wanted = _caseless(column)
@@ -138,9 +138,11 @@ def _look_up(names: Sequence[str], column: str, tables: dict[str, Rows]) -> list
     names = [one_spelling(name) for name in names]
     known = {spelling for name in names for spelling in (name, posixpath.basename(name))}
     values = collections.defaultdict[str, set[str]](set)
-    spellings: dict[str, str] = {}  # `North` and `north` in two folds would be a leak.
+    # `North` and `north` in two folds would be a leak. The first spelling stays as it is written,
+    # since its hash decides the split that a run resumes with.
+    spellings: dict[str, str] = {}
     for rows in tables.values():
-        keys = {key: [image_in(row[key], known) for row in rows] for key in rows[0]}
+        keys = {key: [image_in(one_spelling(row[key]), known) for row in rows] for key in rows[0]}
         images = max(keys.values(), key=lambda found: len(set(found) - {None}))
         for image, row in zip(images, rows, strict=True):
             if image is not None and row[column]:

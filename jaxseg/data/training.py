@@ -3,7 +3,7 @@
 import collections
 import json
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -59,12 +59,14 @@ def prepare_training(
     source: Any = None,
     share: tuple[int, int] = (0, 1),
     gather: Callable[[bytes], list[bytes]] | None = None,
+    trained_on: Collection[str] = (),
 ) -> TrainingData:
     """Checks every labelled file, decoding each once, and keeps the result for all epochs.
 
     `longest_side` caps an automatic working resolution. `source` takes the place of `config.path`:
     a pair of arrays, a sequence of pairs, or a dict of those by split. With several hosts, each
     reads its `share` (index, count) of the files, and `gather` exchanges what they found.
+    `trained_on` has the digests of a finished run's training images, to keep out of validation.
     """
     if isinstance(source, TrainingData):  # Workflows read once, and train on several parts.
         return source
@@ -89,6 +91,9 @@ def prepare_training(
     if not validation:
         train, validation = _spare(train, reader, config, hosts)
         pixels = checks.class_pixels(train, targets, len(labels.predicted))
+    if any(entry.facts.digest in trained_on for entry in validation):  # It was split another way.
+        unseen = [it.task.item for it in (*train, *validation) if it.facts.digest not in trained_on]
+        validation = _as_validation(unseen, reader, hosts) or validation
 
     labels = replace(labels, reading=_reading(train, catalogue, config))
     schema = _schema(train, labels, reader, resize, block)
@@ -196,11 +201,15 @@ def _spare(
     distinct = list({entry.facts.digest: entry for entry in train}.values())
     items = [entry.task.item for entry in distinct]
     aside = folds.validation_indices(items, config, config.split_seed)
-    tasks = [Task(items[index]) for index in sorted(aside)]
-    facts = hosts.map(reader.examine, tasks, "Reading", Facts.revive)
-    digests = {each.digest for each in facts}
-    validation = [Entry("validation", *each) for each in zip(tasks, facts, strict=True)]
+    validation = _as_validation([items[index] for index in sorted(aside)], reader, hosts)
+    digests = {entry.facts.digest for entry in validation}
     return [entry for entry in train if entry.facts.digest not in digests], validation
+
+
+def _as_validation(items: Sequence[Item], reader: Reader, hosts: Hosts) -> list[Entry]:
+    tasks = [Task(item) for item in items]
+    facts = hosts.map(reader.examine, tasks, "Reading", Facts.revive)
+    return [Entry("validation", *each) for each in zip(tasks, facts, strict=True)]
 
 
 def _check_trainable(labels: LabelMap, pixels: np.ndarray, config: DataConfig) -> None:

@@ -71,7 +71,9 @@ def _prepare(run: Run, config: DataConfig, source: Any) -> data.TrainingData:
     if run.fingerprint is not None:  # The settings that read and split it for training.
         config = dataclasses.replace(run.config.data, path=config.path)
     config = dataclasses.replace(config, resize=run.schema.resize or "none")
-    found = data.prepare_training(config, longest_side=0, source=source)
+    found = data.prepare_training(
+        config, longest_side=0, source=source, trained_on=run.trained_on()
+    )
     ours, theirs = run.schema, found.schema
     is_named = run.fingerprint is not None
     if (

@@ -79,6 +79,7 @@ def check_budget(run: Run, step: int) -> None:
 def check_same_data(run: Run, fingerprint: str) -> None:
     if fingerprint != run.fingerprint:
         raise UserError(
-            f"The images or labels have changed since {run.path} was trained.\nPass a new "
-            f"--workdir, and add --config.train.init_from={run.path} to start from its weights."
+            f"The images or labels have changed since {run.path} was trained, or they are now "
+            "split another way for validation.\nPass a new --workdir, and add "
+            f"--config.train.init_from={run.path} to start from its weights."
         )

@@ -58,6 +58,16 @@ def test_labelme_draws_every_shape_on_an_embedded_image(shop):
     shop.assert_survives_conversion()
 
 
+def test_classes_keep_the_names_and_order_that_runs_store(shop, caplog):
+    labels = (" zebra", "a b", "a\xa0b")
+    shop.write("a.jpg", shop.image((40, 60)))
+    shop.write("a.json", labelme(*(shape(label, "point", (9, 9)) for label in labels)))
+    assert shop.read().schema.classes == ("_background_", "zebra", "a b", "a\xa0b")
+    assert "no-break space" in caplog.text
+    shop.assert_survives_conversion()
+    assert shop.read(mask_values={"a\xa0b": "a b"}).schema.classes[1:] == ("zebra", "a b")
+
+
 def test_labelme_case_clashes_and_unlabelled_images(shop):
     for name, label in {"a": "Car", "b": "car", "c": None}.items():
         shop.write(f"{name}.jpg", shop.image((40, 60)))

@@ -112,6 +112,16 @@ def test_split_lists_find_names_however_they_are_spelt(shop):
     assert shop.train().validation.names == ["cafe\u0301", "a b"]
 
 
+def test_a_run_that_missed_a_name_in_the_test_list_is_not_scored_on_that_image(shop):
+    shop.pairs(*[shop.stripes([0, 1])] * 4)
+    shop.write("val.txt", "3\n")
+    shop.write("test.txt", "0\n")
+    run = shop.train()
+    shop.write("test.txt", '0\n"1"\n')
+    read = data.open_for_evaluation(shop.config(), run.schema, trained_on=run.trained_on)
+    assert read.examples.names == ["0"]
+
+
 def test_inspect_names_every_problem_file(shop, tmp_path):
     shop.pairs(*[shop.stripes([0, 1])] * 7, folder="train")
     shop.pairs(shop.stripes([0, 1]), folder="val")

@@ -60,6 +60,18 @@ def test_folds_follow_a_column(chips, table):
     assert found == {"abcd", "efg", "hi"}
 
 
+def test_a_group_keeps_the_spelling_that_its_fold_is_drawn_by():
+    rows = [{"id": "a", "at": "Sa\u0303o\xa0T"}, {"id": "b", "at": "são t"}]
+    assert folds._look_up("ab", "at", {"table": rows}) == ["Sa\u0303o\xa0T"] * 2
+
+
+def test_a_run_that_was_split_another_way_is_calibrated_on_what_it_never_saw(chips):
+    run = prepare_training(DataConfig(path=str(chips), fold=0), longest_side=64)
+    now = DataConfig(path=str(chips), fold=1)
+    found = prepare_training(now, longest_side=64, trained_on=run.trained_on)
+    assert found.validation.names == run.validation.names
+
+
 def test_images_are_set_aside_by_group_too(chips):
     assert validation(chips, group_by="location") == "hi"
 

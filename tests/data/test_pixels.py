@@ -181,6 +181,13 @@ def test_photos_decode_as_in_pillow_and_never_when_truncated(shop, caplog, mode,
         data.read_image(path)
 
 
+def test_a_wrong_checksum_does_not_lose_a_png_whose_pixels_are_whole(shop):
+    image = shop.image()
+    content = bytearray(shop.png(image))
+    content[-13] ^= 1  # The last byte before the closing chunk.
+    np.testing.assert_array_equal(data.read_image(shop.write("a.png", content)).image, image)
+
+
 def test_counts_stay_exact_past_the_whole_numbers_of_float32():
     values = np.zeros((4101, 4101), np.uint8)
     values[-1] = 1

@@ -5,6 +5,7 @@ import csv
 import os
 import posixpath
 import re
+import unicodedata
 from typing import Any, NamedTuple
 
 from etils import epath
@@ -12,7 +13,7 @@ from etils import epath
 from jaxseg.data.catalogue import ClassList
 from jaxseg.data.example import IGNORE
 from jaxseg.data.formats import folders
-from jaxseg.data.formats.listing import Tree, one_spelling, read_json, read_lines
+from jaxseg.data.formats.listing import Tree, read_json, read_lines
 from jaxseg.data.labels import LabelMap
 from jaxseg.data.marks import Colour, colour_keys
 from jaxseg.data.problems import MAX_CLASSES, FileError, blame
@@ -243,7 +244,8 @@ def _row(fields: dict[str, Any]) -> _Row:
         raise ValueError("a class has no name")
     identifier = _whole(fields["id"]) if "id" in fields else None
     colour = (channels[0], channels[1], channels[2]) if channels else None
-    return _Row(one_spelling(name), identifier, colour, fields.get("anomaly") is True)
+    name = unicodedata.normalize("NFC", name)
+    return _Row(name, identifier, colour, fields.get("anomaly") is True)
 
 
 def _whole(value: Any) -> int:

@@ -1,6 +1,7 @@
 """What formats that hold named shapes share: their class list, and a canvas to draw on."""
 
 import posixpath
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -53,9 +54,10 @@ def drawn_size(stated: tuple[int, int] | None, header: Header, file: str) -> tup
 
 
 def label_of(value: object) -> str:
+    """One spelling for an accent. Spaces stay, since runs store their classes' names and order."""
     if value is None or not str(value).strip():
         raise ValueError("a label is empty")
-    return one_spelling(str(value))
+    return unicodedata.normalize("NFC", str(value))
 
 
 def make_legend(
@@ -64,7 +66,7 @@ def make_legend(
     """`used` gives a file that has each label. Classes are in the order listed, or else sorted."""
     renamed = {label: config.mask_values.get(label, label.strip()) for label in used}
     names = config.classes or [
-        config.mask_values.get(name, name.strip()) for name in listed or sorted(used, key=str.strip)
+        config.mask_values.get(name, name.strip()) for name in listed or sorted(used)
     ]
     names = [name for name in dict.fromkeys(names) if name not in _IGNORED]
     background = next((name for name in names if is_background(name)), None)
@@ -84,7 +86,20 @@ def make_legend(
     meaning = {place: place for place in range(len(names))} | {len(names): IGNORE}
     legend = Legend(ClassList(tuple(names), meaning, drawn=True), values)
     files = {name: used[label] for label, name in renamed.items()}
-    return legend, case_clashes([*names, *files], files, fatal=True)
+    return legend, case_clashes([*names, *files], files, fatal=True) + _space_clashes(files)
+
+
+def _space_clashes(files: dict[str, str]) -> list[Problem]:
+    return [
+        Problem(
+            file,
+            f"has the label {name!r}, which a no-break space makes another class than {other!r}. "
+            f"Correct it, or pass --config.data.mask_values='{name}={other}'.",
+            fatal=False,
+        )
+        for name, file in files.items()
+        if (other := one_spelling(name)) != name and other in files
+    ]
 
 
 def case_clashes(names: Sequence[str], files: dict[str, str], *, fatal: bool) -> list[Problem]:

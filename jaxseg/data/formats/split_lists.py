@@ -11,7 +11,6 @@ from jaxseg.data.problems import Problem
 
 def split_by_lists(catalogue: Catalogue, tree: Tree, folder: str, config: DataConfig) -> None:
     """Moves the items that the lists in `folder` name into those splits."""
-    items = {one_spelling(item.name): item for item in catalogue.items(UNSPLIT)}
     files = {
         folders.SPLIT_WORDS[stem]: tree.path(folder, name)
         for name in reversed(tree.folders[folder])  # So that train.txt wins over trainval.txt.
@@ -19,7 +18,7 @@ def split_by_lists(catalogue: Catalogue, tree: Tree, folder: str, config: DataCo
     }
     listed: set[str] = set()
     for split in filter(files.__contains__, reversed(SPLITS)):
-        chosen = _listed_items(files[split], items, catalogue.problems)
+        chosen = _listed_items(files[split], catalogue)
         if files[split].lower().endswith("trainval.txt"):
             chosen = [item for item in chosen if item.name not in listed]
         if any(item.label_file for item in chosen) and not config.allow_unlabelled:
@@ -38,20 +37,25 @@ def split_by_lists(catalogue: Catalogue, tree: Tree, folder: str, config: DataCo
     catalogue.splits[UNSPLIT] = rest
 
 
-def _listed_items(file: str, items: dict[str, Item], problems: list[Problem]) -> list[Item]:
+def _listed_items(file: str, catalogue: Catalogue) -> list[Item]:
+    items = {item.name: item for item in catalogue.items(UNSPLIT)}
+    respelt = {one_spelling(name): item for name, item in items.items()}
     found = {}
     for line in filter(None, map(str.strip, read_lines(file))):
-        if item := _named_item(one_spelling(line), items):
+        if item := _named_item(line, items):
             found[item.name] = item
+        elif item := _named_item(one_spelling(line).replace('"', ""), respelt):
+            found[item.name], catalogue.has_loose_lists = item, True
         else:
-            problems.append(Problem(file, f"lists {line!r}, but there is no such image.", False))
+            reason = f"lists {line!r}, but there is no such image."
+            catalogue.problems.append(Problem(file, reason, fatal=False))
     return list(found.values())
 
 
 def _named_item(line: str, items: dict[str, Item]) -> Item | None:
     """A line is a name or a path, perhaps followed by the mask's."""
     for text in (line, line.split()[0], line.split(",")[0]):
-        folder, _, name = text.strip('"').replace("\\", "/").rpartition("/")
+        folder, _, name = text.replace("\\", "/").rpartition("/")
         group = folders.place_of(folder.lstrip("./")).group
         for stem in (name, posixpath.splitext(name)[0]):
             if item := items.get(posixpath.join(group, stem)) or items.get(stem):
