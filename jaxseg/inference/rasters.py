@@ -4,6 +4,7 @@ import io
 import math
 import os
 import posixpath
+import re
 import statistics
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -81,13 +82,13 @@ def _trained_lengths(schema: Schema) -> list[int]:
 
 
 def _has_sidecar(file: str) -> bool:
-    """Whether a file beside it gives its place. A GIS also leaves some with only statistics."""
+    """Whether a file beside it gives its place or control points, rather than only statistics."""
     stem, suffix = posixpath.splitext(file)
     endings = (".tfw", ".wld", f"{suffix}w")
     if any(os.path.exists(stem + case(it)) for it in endings for case in (str.lower, str.upper)):
         return True
     notes = Path(f"{file}.aux.xml")
-    return os.path.isfile(notes) and b"<GeoTransform>" in notes.read_bytes()
+    return os.path.isfile(notes) and bool(re.search(b"<GeoTransform>|GCP", notes.read_bytes()))
 
 
 def _tags_from_gdal(file: str) -> Tags:

@@ -94,6 +94,8 @@ def test_statistics_that_a_gis_left_do_not_make_a_photo_a_map(tmp_path):
     (tmp_path / "a.tif.aux.xml").write_text('<PAMDataset><PAMRasterBand band="1"/></PAMDataset>')
     predictor = Predictor([(nets.lopsided(), trained_on(32, 32))])
     np.testing.assert_array_equal(predictor(tmp_path / "a.tif"), predictor(image))
+    (tmp_path / "a.tif.aux.xml").write_text("<PAMDataset><GCPList/></PAMDataset>")
+    assert (predictor(tmp_path / "a.tif") != predictor(image)).any()
 
 
 def test_no_data_can_be_written_as_a_class(predict, tmp_path):
