@@ -84,7 +84,7 @@ def _conv(window: Window, x: Images, kernel: Kernel) -> Images:
 
 
 def _conv_on_all_cores(window: Window, x: Images, kernel: Kernel) -> Images:
-    return materialize(on_all_cores(_conv(window, x, kernel), kernel))
+    return materialize(on_all_cores(_conv(window, x, kernel), x))
 
 
 def _conv_backward(window: Window, x: Images, kernel: Kernel, dy: Images) -> tuple[Images, Kernel]:

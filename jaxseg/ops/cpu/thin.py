@@ -26,7 +26,7 @@ def conv(window: Window, x: Images, kernel: Kernel) -> Images:
     run = _run(x, kernel)
     wide = _widen(kernel, run)
     y = lax.conv_general_dilated(x, wide, (1, run), window.padding, None, None, LAYOUT)
-    return materialize(on_all_cores(y, wide)).reshape(*x.shape[:3], -1)[..., :outputs]
+    return materialize(on_all_cores(y, x)).reshape(*x.shape[:3], -1)[..., :outputs]
 
 
 def conv_backward(window: Window, x: Images, kernel: Kernel, dy: Images) -> tuple[Images, Kernel]:
