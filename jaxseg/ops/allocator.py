@@ -38,9 +38,8 @@ def keep_freed_memory() -> None:
 def _limit_growth(libc: ctypes.CDLL) -> None:
     """Returns freed pages whenever the process outgrows the most that it has really needed.
 
-    In glibc 2.36, though not in 2.39, an aligned block may not fit the hole that it left. The
-    scratch space then moves, and each place where it has been would stay resident. Huge pages make
-    such a move cheap.
+    An aligned block may not fit the hole that it left, so the scratch space moves now and then,
+    and each place where it has been would stay resident. Huge pages make such a move cheap.
     """
     libc.sbrk.restype = ctypes.c_size_t
     libc.madvise.argtypes = ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int

@@ -64,6 +64,7 @@ class Trainer:
         self._step = self._compile(make_step(model, train, mesh))
         models.drop_arrays(model)  # The state has its own copy.
         self._batches.keep_on_devices(memory.device_data_bytes(train, self._step))
+        self._settling = memory.settling_seconds(self._step)
         self._stop = StopRequest()
         self.best_validation: Evaluation | None = None
 
@@ -106,6 +107,7 @@ class Trainer:
                 upcoming += 1
                 continue
             outcomes = jax.device_get(running.popleft())
+            time.sleep(self._settling)
             stopping |= any(outcome.stop for outcome in outcomes)
             loss = float(np.mean([outcome.loss for outcome in outcomes]))
             monitor.step_done(loss, float(self._rates[self._progress.step]))

@@ -12,6 +12,7 @@ from jaxseg.errors import UserError, is_out_of_memory
 
 _HOST_DATA_BYTES = 2e9
 _SHARE_OF_SPARE_MEMORY = 0.6
+_SETTLING_SECONDS_A_BYTE, _MOST_SETTLING_SECONDS = 1.5e-11, 0.01
 
 
 def device_data_bytes(train: TrainConfig, step: jax.stages.Compiled) -> float:
@@ -30,6 +31,18 @@ def check_room(step: jax.stages.Compiled) -> None:
     needed = _bytes_needed(step) * jax.local_device_count()
     if not sharding.on_accelerator() and needed > psutil.virtual_memory().total:
         raise MemoryError(f"the step needs {needed / 1e9:.0f} GB")
+
+
+def settling_seconds(step: jax.stages.Compiled) -> float:
+    """How long to wait after a step: about a hundredth of its time on a CPU.
+
+    XLA frees the scratch space just after it reports the result. A step that starts sooner takes
+    a second such space, which then stays in the process.
+    """
+    analysis = step.memory_analysis()
+    if sharding.on_accelerator() or not analysis:
+        return 0
+    return min(analysis.temp_size_in_bytes * _SETTLING_SECONDS_A_BYTE, _MOST_SETTLING_SECONDS)
 
 
 def _bytes_needed(step: jax.stages.Compiled) -> int:
