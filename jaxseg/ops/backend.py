@@ -11,11 +11,12 @@ from jaxtyping import Array
 
 class Form(NamedTuple):
     """One way to compute an operation: `forward(setting, *arrays)`, and
-    `backward(setting, *arrays, cotangent)`, which gives a gradient for each array.
+    `backward(setting, *arrays, cotangent)`, which gives a gradient for each array. Without it,
+    the gradients are the plain operation's.
     """
 
     forward: Callable[..., Array]
-    backward: Callable[..., tuple[Array, ...]]
+    backward: Callable[..., tuple[Array, ...]] | None = None
 
 
 def row_shards(x: Array) -> int:
@@ -59,7 +60,7 @@ def _by_platform(plain: Callable[..., Array], form: Form, setting: Any) -> Calla
 
     @jax.jit
     def backward(arrays: tuple[Array, ...], cotangent: Array) -> tuple[Array, ...]:
-        fast = functools.partial(form.backward, setting)
+        fast = functools.partial(form.backward, setting) if form.backward else plain_backward
         return lax.platform_dependent(*arrays, cotangent, cpu=fast, default=plain_backward)
 
     operation = jax.custom_vjp(forward)

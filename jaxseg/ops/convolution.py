@@ -1,9 +1,7 @@
 """Convolutions: their plain forms, and which form a CPU takes in their place."""
 
-import functools
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -85,10 +83,6 @@ def _conv(window: Window, x: Images, kernel: Kernel) -> Images:
 
 def _conv_on_all_cores(window: Window, x: Images, kernel: Kernel) -> Images:
     return materialize(on_all_cores(_conv(window, x, kernel), x))
-
-
-def _conv_backward(window: Window, x: Images, kernel: Kernel, dy: Images) -> tuple[Images, Kernel]:
-    return jax.vjp(functools.partial(_conv, window), x, kernel)[1](dy)
 
 
 def _conv_by_rows(window: Window, x: Images, kernel: Kernel) -> Images:
@@ -173,7 +167,7 @@ def _scattering(links: Callable[..., tuple[Links, Links]]) -> Form:
 
 
 POINTWISE = Form(products.pointwise, products.pointwise_backward)
-DIRECT = Form(_conv_on_all_cores, _conv_backward)
+DIRECT = Form(_conv_on_all_cores)
 DENSE = Form(_conv_on_all_cores, products.dense_backward)
 UNFOLDED = Form(products.dense, products.dense_backward)
 GROUPED = Form(products.grouped, products.grouped_backward)
